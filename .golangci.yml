@@ -1,0 +1,58 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errorlint
+    - gocritic
+    - intrange
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - rowserrcheck
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        # Closing what was only read cannot lose anything.
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (*database/sql.Rows).Close
+        - (net.Listener).Close
+        - (net.Conn).Close
+        - (*os.File).Close
+        # Output is buffered, and its errors are reported by Flush.
+        - fmt.Fprintf
+        - fmt.Fprintln
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments: [{ allow-types-before: "*testing.T,testing.TB" }]
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: exported
+        - name: package-comments
+        - name: receiver-naming
+        - name: unreachable-code
+        - name: unused-parameter
+        - name: var-naming
+
+formatters:
+  enable:
+    - gofmt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes:
+        - github.com/capsulelog/capsulelog

@@ -1,0 +1,112 @@
+package receipts
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	merkle "github.com/transparency-dev/merkle/proof"
+	"github.com/transparency-dev/merkle/rfc6962"
+
+	"github.com/capsulelog/capsulelog/internal/sign1"
+)
+
+// Inclusion is what a verified inclusion receipt proves.
+type Inclusion struct {
+	Tree
+	Index uint64
+	Path  [][]byte
+	Time  time.Time // zero if the log gave none
+
+	// Capsulelog is set when the receipt has this project's profile and names
+	// the key's own origin. Such a log holds every ancestor of a capsule.
+	Capsulelog bool
+	// Checkpoint travelled with the receipt and has not been verified.
+	Checkpoint []byte
+}
+
+// VerifyInclusion checks that receipt proves entry to be in a tree that k
+// signed. The caller must have computed entry from the statement itself.
+func (k *LogKey) VerifyInclusion(receipt, entry []byte) (*Inclusion, error) {
+	r, err := Parse(receipt)
+	if err != nil {
+		return nil, err
+	} else if r.message.Payload != nil {
+		return nil, errors.New("an inclusion receipt must not carry its root as payload")
+	}
+	err = errors.New("the receipt holds no inclusion proof")
+	leaf := rfc6962.DefaultHasher.HashLeaf(entry)
+	for _, p := range r.Inclusions {
+		var root []byte
+		if root, err = merkle.RootFromInclusionProof(rfc6962.DefaultHasher, p.Index, p.Size, leaf, p.Path); err != nil {
+			err = fmt.Errorf("the inclusion proof is malformed: %w", err)
+			continue
+		}
+		tree := Tree{p.Size, Hash(root)}
+		if err = k.verifyTree(r, tree); err == nil {
+			ours := k.Origin != "" && r.Issuer == k.Origin && r.Subject == subject(p.Size)
+			return &Inclusion{tree, p.Index, p.Path, r.IssuedAt, ours, r.Checkpoint}, nil
+		}
+	}
+	return nil, err
+}
+
+// VerifyConsistency checks that receipt proves a tree that k signed to extend
+// old, which the caller already trusts, and returns that tree.
+func (k *LogKey) VerifyConsistency(receipt []byte, old Tree) (Tree, error) {
+	r, err := Parse(receipt)
+	if err != nil {
+		return Tree{}, err
+	} else if len(r.Consistency) != 1 || r.Consistency[0].From != old.Size || old.Size == 0 {
+		return Tree{}, fmt.Errorf("want a receipt with one consistency proof from size %d", old.Size)
+	}
+	p := r.Consistency[0]
+	// A detached root has to come from the proof. The library reports the
+	// root it computed when given a wrong one; the full check follows.
+	root := r.message.Payload
+	if root == nil {
+		root = old.Root[:]
+		if mismatch, ok := errors.AsType[merkle.RootMismatchError](verifyConsistency(old, p.To, root, p.Path)); ok {
+			root = mismatch.CalculatedRoot
+		}
+	}
+	if err := verifyConsistency(old, p.To, root, p.Path); err != nil {
+		return Tree{}, fmt.Errorf("the tree of size %d does not extend the trusted one of size %d", p.To, old.Size)
+	}
+	tree := Tree{p.To, Hash(root)}
+	return tree, k.verifyTree(r, tree)
+}
+
+// Extends checks a bare consistency proof from old to t.
+func (t Tree) Extends(old Tree, path [][]byte) bool {
+	return verifyConsistency(old, t.Size, t.Root[:], path) == nil
+}
+
+// Includes checks a bare inclusion proof.
+func (t Tree) Includes(entry Hash, index uint64, path [][]byte) bool {
+	return merkle.VerifyInclusion(rfc6962.DefaultHasher, index, t.Size, rfc6962.DefaultHasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
+}
+
+func verifyConsistency(old Tree, size uint64, root []byte, path [][]byte) error {
+	return merkle.VerifyConsistency(rfc6962.DefaultHasher, old.Size, size, path, old.Root[:], root)
+}
+
+func (k *LogKey) verifyTree(r *Receipt, tree Tree) error {
+	// A proof's size is not signed, and several sizes can share one path.
+	if strings.HasPrefix(r.Subject, subjectPrefix) && r.Subject != subject(tree.Size) {
+		return fmt.Errorf("the proof is for size %d but the log signed %.40q", tree.Size, r.Subject)
+	} else if r.Algorithm != k.Public.Algorithm {
+		return fmt.Errorf("the receipt is signed with %v but the log key is for %v", r.Algorithm, k.Public.Algorithm)
+	}
+	signed := sign1.ToBeSigned(r.message.Protected, tree.Root[:])
+	seen := sha256.Sum256(append(signed[:len(signed):len(signed)], r.message.Signature...))
+	if k.verified.Contains(seen) {
+		return nil
+	} else if !k.Public.Verify(signed, r.message.Signature) {
+		return errors.New("the log key did not sign the root that the proof leads to: wrong entry, wrong log or altered receipt")
+	}
+	k.verified.Add(seen, struct{}{})
+	return nil
+}

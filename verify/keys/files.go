@@ -1,0 +1,128 @@
+package keys
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/capsulelog/capsulelog/verify/jcs"
+)
+
+// Bundle is the content of a file of public keys.
+type Bundle struct {
+	Keys         []*Public
+	Certificates []*x509.Certificate
+}
+
+// ParseBundle reads a JWK, a JWK set, PEM public keys and certificates, or an
+// Ed25519 key in hex. One private key anywhere in it refuses the whole bundle.
+func ParseBundle(data []byte) (*Bundle, error) {
+	data = bytes.TrimSpace(data)
+	b := new(Bundle)
+	var err error
+	if raw, notHex := hex.DecodeString(string(data)); notHex == nil && len(raw) == ed25519.PublicKeySize {
+		err = b.add(NewPublic(ed25519.PublicKey(raw)))
+	} else if bytes.HasPrefix(data, []byte("{")) {
+		err = b.addJWKs(data)
+	} else {
+		err = b.addPEM(data)
+	}
+	if err == nil && len(b.Keys)+len(b.Certificates) == 0 {
+		err = errors.New("no public key found: want a JWK, a JWK set, PEM, or 64 hex digits")
+	}
+	return b, err
+}
+
+// ParsePublic reads a file that holds exactly one public key or certificate.
+func ParsePublic(data []byte) (*Public, error) {
+	b, err := ParseBundle(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(b.Keys)+len(b.Certificates) > 1:
+		return nil, errors.New("holds several keys, want one")
+	case len(b.Keys) == 1:
+		return b.Keys[0], nil
+	}
+	return NewPublic(b.Certificates[0].PublicKey)
+}
+
+func (b *Bundle) add(key *Public, err error) error {
+	b.Keys = append(b.Keys, key)
+	return err
+}
+
+func (b *Bundle) addJWKs(data []byte) error {
+	doc, err := jcs.Parse(data)
+	if err != nil || doc.Get("keys") == nil {
+		return b.add(ParseJWK(data))
+	}
+	if _, err := FromJWK(doc); errors.Is(err, ErrPrivateMember) {
+		return err
+	}
+	for i, jwk := range doc.Get("keys").Elements() {
+		if err := b.add(FromJWK(&jwk)); err != nil {
+			return fmt.Errorf("key %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func (b *Bundle) addPEM(data []byte) error {
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		switch {
+		case strings.Contains(block.Type, "PRIVATE"):
+			return fmt.Errorf("the PEM file %w; use its public half", ErrPrivateMember)
+		case block.Type == "CERTIFICATE":
+			certificate, err := x509.ParseCertificate(block.Bytes)
+			if err != nil {
+				return err
+			}
+			b.Certificates = append(b.Certificates, certificate)
+		default:
+			key, err := x509.ParsePKIXPublicKey(block.Bytes)
+			if err != nil {
+				return fmt.Errorf("PEM block %.40q: %w", block.Type, err)
+			}
+			if err := b.add(NewPublic(key)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ParseSigner reads a private key as a JWK or as unencrypted PEM. Its errors
+// never quote the input.
+func ParseSigner(data []byte) (*Signer, error) {
+	key, err := parsePrivate(bytes.TrimSpace(data))
+	signer, ok := key.(crypto.Signer)
+	if err != nil || !ok {
+		return nil, errors.New("no private key found: want a private JWK or an unencrypted PEM private key")
+	}
+	return NewSigner(signer)
+}
+
+func parsePrivate(data []byte) (crypto.PrivateKey, error) {
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		switch block.Type {
+		case "PRIVATE KEY":
+			return x509.ParsePKCS8PrivateKey(block.Bytes)
+		case "EC PRIVATE KEY":
+			return x509.ParseECPrivateKey(block.Bytes)
+		case "RSA PRIVATE KEY":
+			return x509.ParsePKCS1PrivateKey(block.Bytes)
+		}
+	}
+	var jwk jose.JSONWebKey
+	err := jwk.UnmarshalJSON(data)
+	return jwk.Key, err
+}
