@@ -1,0 +1,192 @@
+package policy
+
+import (
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spiffe/go-spiffe/v2/bundle/x509bundle"
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	"github.com/spiffe/go-spiffe/v2/svid/x509svid"
+
+	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/statement"
+)
+
+type certificateRoot struct {
+	certificate *x509.Certificate
+	grant       *Issuer
+}
+
+func (p *Policy) addRoot(root *x509.Certificate, grant *Issuer) error {
+	if !root.IsCA {
+		return errors.New("the root is not a CA certificate")
+	}
+	spiffe := len(grant.SPIFFERoot) > 0
+	for _, pattern := range grant.Patterns {
+		domain, _, _ := strings.Cut(strings.TrimPrefix(pattern, "spiffe://"), "/")
+		if _, err := spiffeid.TrustDomainFromString(domain); isSPIFFE(pattern) != spiffe || spiffe && err != nil {
+			return fmt.Errorf("iss pattern %.200q: a spiffe_root takes spiffe://DOMAIN/… patterns, and an x509_root takes none", pattern)
+		}
+	}
+	p.roots = append(p.roots, certificateRoot{root, grant})
+	return nil
+}
+
+func (p *Policy) identifyCertificate(s *statement.Statement, at time.Time) (*Identity, error) {
+	chain, key, err := CertifiedKey(s)
+	if err != nil {
+		return nil, err
+	}
+	id := &Identity{Key: key, Method: CertificateMethod(s.Issuer)}
+	err = finding.Errorf(finding.Issuer, "certificate_untrusted", "the certificate leads to no root that the policy has for this kind of iss")
+	trusted := false
+	for _, root := range p.roots {
+		signedByRoot := func(c *x509.Certificate) bool { return slices.Equal(c.RawIssuer, root.certificate.RawSubject) }
+		if (len(root.grant.SPIFFERoot) > 0) != (id.Method == BySPIFFE) || !slices.ContainsFunc(chain, signedByRoot) {
+			continue
+		}
+		path, problem := VerifyCertificates(chain, root.certificate, s.Issuer, at)
+		if problem != nil {
+			err = problem
+			continue
+		}
+		trusted = true
+		id.add(root.grant, s)
+		id.Tenants = id.Rights.Operators
+		for _, c := range path {
+			if c.NotBefore.After(id.notBefore) {
+				id.notBefore = c.NotBefore
+			}
+			if id.notAfter.IsZero() || c.NotAfter.Before(id.notAfter) {
+				id.notAfter = c.NotAfter
+			}
+			// Revoking a CA's key revokes everything under it.
+			if key, err := keys.NewPublic(c.PublicKey); err == nil && p.revoked[key.Thumbprint] {
+				id.Revoked = true
+			}
+		}
+	}
+	if !trusted {
+		return nil, err
+	}
+	return id, nil
+}
+
+// CertificateMethod returns the one way in which a certificate can vouch for issuer.
+func CertificateMethod(issuer string) string {
+	if isSPIFFE(issuer) {
+		return BySPIFFE
+	}
+	return ByCertificate
+}
+
+// CertifiedKey returns the chain that a statement binds, and its leaf's key.
+func CertifiedKey(s *statement.Statement) (chain []*x509.Certificate, key *keys.Public, err error) {
+	if chain, err = s.CertificateChain(); err == nil {
+		key, err = keys.NewPublic(chain[0].PublicKey)
+	}
+	if err != nil {
+		return nil, nil, finding.Errorf(finding.Issuer, "certificate_malformed", "%v", err)
+	}
+	return chain, key, nil
+}
+
+// VerifyCertificates checks that chain leads to root at the given time, and
+// that its leaf names issuer. It fetches nothing. It returns the path it found.
+func VerifyCertificates(chain []*x509.Certificate, root *x509.Certificate, issuer string, at time.Time) ([]*x509.Certificate, error) {
+	leaf := chain[0]
+	var paths [][]*x509.Certificate
+	var named bool
+	var err error
+	if claimed, notSPIFFE := spiffeid.FromString(issuer); notSPIFFE == nil {
+		var id spiffeid.ID
+		if id, err = x509svid.IDFromCert(leaf); err == nil {
+			bundle := x509bundle.FromX509Authorities(id.TrustDomain(), []*x509.Certificate{root})
+			_, paths, err = x509svid.Verify(chain, bundle, x509svid.WithTime(at))
+		}
+		named = id == claimed
+	} else {
+		options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+		options.Roots.AddCert(root)
+		for _, c := range chain[1:] {
+			options.Intermediates.AddCert(c)
+		}
+		paths, err = leaf.Verify(options)
+		named = err == nil && !isSPIFFE(issuer) && (slices.Contains(leafNames(leaf), issuer) || matchesDID(issuer, paths[0]))
+	}
+	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
+	switch {
+	case isInvalid && invalid.Reason == x509.Expired:
+		return nil, finding.Errorf(finding.Issuer, "certificate_expired", "%v", err)
+	case err != nil:
+		return nil, finding.Errorf(finding.Issuer, "certificate_untrusted", "%v", err)
+	case leaf.KeyUsage != 0 && leaf.KeyUsage&x509.KeyUsageDigitalSignature == 0:
+		return nil, finding.Errorf(finding.Issuer, "certificate_untrusted", "the leaf certificate's key usage forbids signing")
+	case !named:
+		return nil, finding.Errorf(finding.Issuer, "certificate_issuer_mismatch", "the leaf certificate does not name iss %.200q", issuer)
+	}
+	return paths[0], nil
+}
+
+// leafNames returns the iss values that a certificate vouches for, the most
+// specific first.
+func leafNames(leaf *x509.Certificate) []string {
+	return slices.Concat(uris(leaf), leaf.DNSNames, leaf.EmailAddresses, []string{leaf.Subject.CommonName})
+}
+
+// DefaultIssuer returns the iss to sign with under a certificate.
+func DefaultIssuer(leaf *x509.Certificate) string { return leafNames(leaf)[0] }
+
+func uris(leaf *x509.Certificate) (names []string) {
+	for _, uri := range leaf.URIs {
+		names = append(names, uri.String())
+	}
+	return names
+}
+
+// matchesDID checks a did:x509 identifier, which is the fingerprint of a CA on
+// the path and one or more conditions on the leaf.
+func matchesDID(did string, path []*x509.Certificate) bool {
+	parts := strings.Split(did, "::")
+	anchored := slices.ContainsFunc(path[1:], func(ca *x509.Certificate) bool {
+		for name, algorithm := range map[string]crypto.Hash{"sha256": crypto.SHA256, "sha384": crypto.SHA384, "sha512": crypto.SHA512} {
+			hash := algorithm.New()
+			hash.Write(ca.Raw)
+			if parts[0] == "did:x509:0:"+name+":"+keys.EncodeBase64(hash.Sum(nil)) {
+				return true
+			}
+		}
+		return false
+	})
+	leaf, subject := path[0], path[0].Subject
+	facts := map[string][]string{
+		"subject:CN": {subject.CommonName}, "subject:O": subject.Organization, "subject:OU": subject.OrganizationalUnit,
+		"subject:C": subject.Country, "subject:L": subject.Locality, "subject:ST": subject.Province, "subject:STREET": subject.StreetAddress,
+		"san:dns": leaf.DNSNames, "san:email": leaf.EmailAddresses, "san:uri": uris(leaf),
+	}
+	for _, usage := range leaf.ExtKeyUsage {
+		facts["eku:"] = append(facts["eku:"], usage.OID().String())
+	}
+	for _, usage := range leaf.UnknownExtKeyUsage {
+		facts["eku:"] = append(facts["eku:"], usage.String())
+	}
+	for _, condition := range parts[1:] {
+		fields := strings.Split(strings.Replace(condition, "eku:", "eku::", 1), ":")
+		if len(fields) < 3 || len(fields)%2 == 0 {
+			return false
+		}
+		for pair := range slices.Chunk(fields[1:], 2) {
+			if value, err := url.PathUnescape(pair[1]); err != nil || !slices.Contains(facts[fields[0]+":"+pair[0]], value) {
+				return false
+			}
+		}
+	}
+	return anchored && len(parts) > 1
+}

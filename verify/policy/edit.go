@@ -1,0 +1,85 @@
+package policy
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/capsulelog/capsulelog/verify/keys"
+)
+
+// These edits are idempotent: enrolling the same thing twice changes nothing.
+
+// AddAdmin lets a key change the policy and read everything.
+func (d *Document) AddAdmin(key *keys.Public) { d.Admins = addKey(d.Admins, key) }
+
+// AddDelegate lets a key hold a hop of a delegation chain.
+func (d *Document) AddDelegate(key *keys.Public) { d.Delegates = addKey(d.Delegates, key) }
+
+// AddAuditor lets a key read some operators' statements.
+func (d *Document) AddAuditor(key *keys.Public, operators ...string) {
+	d.Auditors = addScoped(d.Auditors, key, operators)
+}
+
+// AddDelegationRoot lets a key grant authority for some operators' actions.
+func (d *Document) AddDelegationRoot(key *keys.Public, operators ...string) {
+	d.DelegationRoots = addScoped(d.DelegationRoots, key, operators)
+}
+
+// AddOpaqueDomains marks memory domains whose roots another system computes.
+func (d *Document) AddOpaqueDomains(domains ...string) {
+	d.OpaqueDomains = union(d.OpaqueDomains, domains)
+}
+
+// AddIssuer adds a grant, or widens the one with the same signer and patterns.
+func (d *Document) AddIssuer(grant Issuer) {
+	i := slices.IndexFunc(d.Issuers, func(other Issuer) bool {
+		return sameKey(other.Key, grant.Key) && bytes.Equal(other.X509Root, grant.X509Root) &&
+			bytes.Equal(other.SPIFFERoot, grant.SPIFFERoot) && slices.Equal(other.Patterns, grant.Patterns)
+	})
+	if d.Issuers = slices.Clone(d.Issuers); i < 0 {
+		d.Issuers = append(d.Issuers, grant)
+		return
+	}
+	old := &d.Issuers[i]
+	old.Operators, old.Cite = union(old.Operators, grant.Operators), union(old.Cite, grant.Cite)
+	old.MemoryDomains, old.ContentTypes = union(old.MemoryDomains, grant.MemoryDomains), union(old.ContentTypes, grant.ContentTypes)
+	if old.Ledgers = union(old.Ledgers, grant.Ledgers); grant.RateLimit != 0 {
+		old.RateLimit = grant.RateLimit
+	}
+}
+
+// Revoke bars a key from the policy's place in the log on. The key stays
+// listed, so that verifiers can still judge its earlier statements.
+func (d *Document) Revoke(thumbprint keys.Digest) {
+	d.Revoked = union(d.Revoked, []keys.Digest{thumbprint})
+}
+
+func sameKey(a, b *keys.Public) bool {
+	return a == b || a != nil && b != nil && a.Thumbprint == b.Thumbprint && a.ID == b.ID
+}
+
+func addKey(list []*keys.Public, key *keys.Public) []*keys.Public {
+	if slices.ContainsFunc(list, func(other *keys.Public) bool { return sameKey(other, key) }) {
+		return list
+	}
+	return append(slices.Clip(list), key)
+}
+
+func addScoped(list []Scoped, key *keys.Public, operators []string) []Scoped {
+	list = slices.Clone(list)
+	if i := slices.IndexFunc(list, func(other Scoped) bool { return sameKey(other.Key, key) }); i >= 0 {
+		list[i].Operators = union(list[i].Operators, operators)
+		return list
+	}
+	return append(list, Scoped{key, operators})
+}
+
+func union[T comparable](list, more []T) []T {
+	list = slices.Clip(list)
+	for _, item := range more {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}

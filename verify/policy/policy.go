@@ -1,0 +1,264 @@
+// Package policy reads a log's registration policy and answers who may do what.
+package policy
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/statement"
+)
+
+const (
+	// Rules is the version of the admission rules that this code applies.
+	Rules = 1
+	// Everyone, in a list of operators, stands for all of them.
+	Everyone = "*"
+	// MaxName is the longest operator, memory domain or ledger id, in bytes.
+	MaxName = 200
+)
+
+// Document is the payload of a policy statement: always the whole policy.
+type Document struct {
+	Rules    int           `json:"rules"`
+	Origin   string        `json:"origin"`
+	Previous receipts.Hash `json:"previous,omitzero"` // entry id of the policy it replaces
+
+	Admins          []*keys.Public `json:"admins"`
+	Issuers         []Issuer       `json:"issuers,omitempty"`
+	Auditors        []Scoped       `json:"auditors,omitempty"`
+	DelegationRoots []Scoped       `json:"delegation_roots,omitempty"`
+	Delegates       []*keys.Public `json:"delegates,omitempty"`
+	// OpaqueDomains are memory domains whose roots another system computes.
+	OpaqueDomains []string      `json:"opaque_domains,omitempty"`
+	Revoked       []keys.Digest `json:"revoked,omitempty"`
+}
+
+// Issuer grants rights to one key, or to the certificates under one root.
+// Exactly one of Key, X509Root and SPIFFERoot is set.
+type Issuer struct {
+	Key        *keys.Public `json:"key,omitzero"`
+	X509Root   []byte       `json:"x509_root,omitempty"`   // DER
+	SPIFFERoot []byte       `json:"spiffe_root,omitempty"` // DER
+
+	// Patterns are the iss values that it may use; * matches any text.
+	Patterns      []string `json:"iss,omitempty"`
+	Operators     []string `json:"operators,omitempty"`
+	Cite          []string `json:"cite,omitempty"`
+	MemoryDomains []string `json:"memory_domains,omitempty"`
+	ContentTypes  []string `json:"content_types,omitempty"`
+	Ledgers       []string `json:"ledgers,omitempty"`
+	// RateLimit is in statements a second, for each server. It is no part of admission.
+	RateLimit int `json:"rate_limit,omitzero"`
+}
+
+// Scoped is a key that counts for some operators only.
+type Scoped struct {
+	Key       *keys.Public `json:"key"`
+	Operators []string     `json:"operators"`
+}
+
+// Policy is a Document that has been checked and indexed. It never changes.
+type Policy struct {
+	Document
+
+	members map[keys.Digest]*member
+	byKeyID map[string]*member
+	roots   []certificateRoot
+	ledgers map[string]bool
+	revoked map[keys.Digest]bool
+}
+
+// member gathers everything that the policy says about one key.
+type member struct {
+	key             *keys.Public
+	admin, delegate bool
+	grants          []*Issuer
+	// The operators that it writes for, audits, and is a delegation root for.
+	writes, audits, rootFor []string
+}
+
+// Parse reads and checks a policy statement's payload.
+func Parse(payload []byte) (*Policy, error) {
+	var d Document
+	if err := json.Unmarshal(payload, &d, json.RejectUnknownMembers(true)); err != nil {
+		// A SemanticError can quote its input, which may be a private key.
+		if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
+			semantic.JSONValue = nil
+		}
+		return nil, err
+	}
+	return New(d)
+}
+
+// New checks a document.
+func New(d Document) (*Policy, error) {
+	if d.Rules != Rules {
+		return nil, fmt.Errorf("the policy asks for admission rules version %d; this program has version %d", d.Rules, Rules)
+	}
+	p := &Policy{Document: d, members: map[keys.Digest]*member{}, byKeyID: map[string]*member{}, ledgers: map[string]bool{}, revoked: map[keys.Digest]bool{}}
+	for _, thumbprint := range d.Revoked {
+		p.revoked[thumbprint] = true
+	}
+	var problems []error
+	enrol := func(key *keys.Public) *member {
+		m, err := p.member(key)
+		problems = append(problems, err)
+		return m
+	}
+	for _, key := range d.Admins {
+		enrol(key).admin = true
+	}
+	for _, key := range d.Delegates {
+		enrol(key).delegate = true
+	}
+	for _, auditor := range d.Auditors {
+		m := enrol(auditor.Key)
+		m.audits = append(m.audits, auditor.Operators...)
+		problems = append(problems, auditor.check("an auditor"))
+	}
+	for _, root := range d.DelegationRoots {
+		m := enrol(root.Key)
+		m.rootFor = append(m.rootFor, root.Operators...)
+		problems = append(problems, root.check("a delegation root"))
+	}
+	for i := range d.Issuers {
+		if err := p.addIssuer(&d.Issuers[i]); err != nil {
+			return nil, fmt.Errorf("issuer %d: %w", i+1, err)
+		}
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	} else if !slices.ContainsFunc(d.Admins, func(key *keys.Public) bool { return !p.revoked[key.Thumbprint] }) {
+		return nil, errors.New("the policy would leave no admin")
+	}
+	return p, nil
+}
+
+// member returns the key's entry. It returns a spare one with an error.
+func (p *Policy) member(key *keys.Public) (*member, error) {
+	if key == nil {
+		return new(member), errors.New("a key is missing")
+	}
+	m := p.members[key.Thumbprint]
+	if m == nil {
+		m = &member{key: key}
+		p.members[key.Thumbprint] = m
+	}
+	for _, id := range key.KeyIDs() {
+		if other := p.byKeyID[id]; other != nil && other != m {
+			return m, fmt.Errorf("keys %v and %v answer to the same kid", other.key.Thumbprint, key.Thumbprint)
+		}
+		p.byKeyID[id] = m
+	}
+	return m, nil
+}
+
+func (s Scoped) check(role string) error {
+	if len(s.Operators) == 0 {
+		return fmt.Errorf("%s needs at least one operator", role)
+	}
+	return checkNames(s.Operators)
+}
+
+func checkNames(lists ...[]string) error {
+	if slices.ContainsFunc(slices.Concat(lists...), func(name string) bool { return len(name) > MaxName }) {
+		return fmt.Errorf("a name is longer than the limit of %d bytes", MaxName)
+	}
+	return nil
+}
+
+func (p *Policy) addIssuer(issuer *Issuer) error {
+	if err := checkNames(issuer.Operators, issuer.Cite, issuer.MemoryDomains, issuer.Ledgers); err != nil {
+		return err
+	} else if issuer.RateLimit < 0 {
+		return errors.New("rate_limit is negative")
+	} else if len(issuer.Patterns)+len(issuer.Ledgers) == 0 {
+		return errors.New("it has neither an iss pattern nor a ledger, so it could register nothing")
+	}
+	for _, id := range issuer.Ledgers {
+		p.ledgers[id] = true
+	}
+	switch x509Root, spiffeRoot := len(issuer.X509Root) > 0, len(issuer.SPIFFERoot) > 0; {
+	case issuer.Key != nil && !x509Root && !spiffeRoot:
+		m, err := p.member(issuer.Key)
+		m.grants, m.writes = append(m.grants, issuer), append(m.writes, issuer.Operators...)
+		return err
+	case issuer.Key == nil && x509Root != spiffeRoot:
+		root, err := x509.ParseCertificate(slices.Concat(issuer.X509Root, issuer.SPIFFERoot))
+		if err != nil {
+			return err
+		}
+		return p.addRoot(root, issuer)
+	}
+	return errors.New("want exactly one of key, x509_root and spiffe_root")
+}
+
+// Encode returns d as a policy statement's payload.
+func (d Document) Encode() ([]byte, error) { return json.Marshal(d) }
+
+// Sign returns the policy statement for d.
+func (d Document) Sign(admin *keys.Signer) (*statement.Statement, error) {
+	if _, err := New(d); err != nil {
+		return nil, err
+	}
+	payload, err := d.Encode()
+	if err != nil {
+		return nil, err
+	}
+	return statement.Sign(admin, statement.Header{ContentType: statement.TypePolicy, Issuer: d.Origin, Subject: "policy"}, payload)
+}
+
+// Key returns the key that a kid names, or nil.
+func (p *Policy) Key(keyID []byte) *keys.Public {
+	if m := p.byKeyID[string(keyID)]; m != nil {
+		return m.key
+	}
+	return nil
+}
+
+// IsRevoked reports whether the policy revokes a key.
+func (p *Policy) IsRevoked(thumbprint keys.Digest) bool { return p.revoked[thumbprint] }
+
+// DelegationRoot returns a pinned root key and the operators that it is a root for.
+func (p *Policy) DelegationRoot(thumbprint keys.Digest) (*keys.Public, []string) {
+	if m := p.members[thumbprint]; m != nil && len(m.rootFor) > 0 {
+		return m.key, m.rootFor
+	}
+	return nil, nil
+}
+
+// IsDelegate reports whether a key may hold a hop of a delegation chain.
+func (p *Policy) IsDelegate(thumbprint keys.Digest) bool {
+	m := p.members[thumbprint]
+	return m != nil && (m.delegate || len(m.rootFor) > 0)
+}
+
+// Covers reports whether a list of operators includes one.
+func Covers(operators []string, operator string) bool {
+	return slices.Contains(operators, operator) || slices.Contains(operators, Everyone)
+}
+
+// matches reports whether text fits a pattern in which * stands for any text.
+func matches(pattern, text string) bool {
+	prefix, pattern, wild := strings.Cut(pattern, "*")
+	text, ok := strings.CutPrefix(text, prefix)
+	if !wild || !ok {
+		return ok && text == ""
+	}
+	for {
+		part, rest, more := strings.Cut(pattern, "*")
+		if !more {
+			return strings.HasSuffix(text, part)
+		} else if _, text, ok = strings.Cut(text, part); !ok {
+			return false
+		}
+		pattern = rest
+	}
+}

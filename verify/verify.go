@@ -1,0 +1,220 @@
+// Package verify checks capsules, statements and their receipts offline.
+//
+// It trusts only what its caller gives it. In particular, it calls a capsule
+// anchored only after it has recomputed the leaf from the signed statement and
+// followed the inclusion proof to a root signed by one of Verifier.LogKeys.
+//
+// The subpackages hold the rules of each format. Nothing here needs a
+// database or a server.
+package verify
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/capsulelog/capsulelog/internal/parallel"
+	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify/capsule"
+	"github.com/capsulelog/capsulelog/verify/delegation"
+	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/statement"
+)
+
+// Verifier holds a relying party's keys and evidence. Every field is optional:
+// a check that lacks what it needs is reported as not run. It is safe for
+// concurrent use once it is set up.
+type Verifier struct {
+	// LogKeys are the logs to trust. With any, a missing receipt fails.
+	LogKeys []*receipts.LogKey
+	// Witnesses is a quorum that must have cosigned each receipt's tree.
+	Witnesses Quorum
+	// Trust holds the issuers and delegation roots to trust.
+	Trust Trust
+
+	// Chains are the evidence for PB-1. FetchChain is asked for any other.
+	Chains []*delegation.Chain
+	// FetchChain returns the chain with the given Ref. Its errors mean "not run".
+	FetchChain func(ctx context.Context, ref string) (*delegation.Chain, error)
+	// Resolve judges an authz_ref that names no delegation chain: nil if the
+	// authority covers the capsule, ErrUnresolved if it cannot tell.
+	Resolve func(ctx context.Context, c *capsule.Capsule) error
+	// Memory is the evidence for PB-3.
+	Memory []MemoryEvidence
+
+	memoryRoots []coveringRoot
+}
+
+// Quorum judges the cosignatures on a checkpoint. tessera.WitnessGroup is one.
+type Quorum interface {
+	Satisfied(checkpoint []byte) bool
+}
+
+var (
+	statementChecks = []finding.Check{finding.Signature, finding.Issuer, finding.Receipt}
+	capsuleChecks   = append([]finding.Check{
+		finding.Class1, finding.Profile, finding.PB1, finding.PB2, finding.PB3, finding.PB4, finding.MemoryReceipt,
+	}, statementChecks...)
+
+	// contentChecks names the check that reading each content type amounts to.
+	contentChecks = map[string]finding.Check{
+		statement.TypeOutcome: finding.Outcome, statement.TypeMemoryRoot: finding.Memory,
+		statement.TypePolicy: finding.Policy, statement.TypeLedger: finding.Ledger,
+	}
+)
+
+// Statement verifies an encoded statement with the receipts attached to it.
+func (v *Verifier) Statement(ctx context.Context, data []byte) *Report {
+	s, err := statement.Parse(data)
+	if err != nil {
+		r := newReport(new(Content), capsuleChecks...)
+		r.add(asFindings(finding.Format, err)...)
+		return r
+	}
+	return v.Parsed(ctx, s)
+}
+
+// Parsed is Statement for a statement that is already decoded.
+func (v *Verifier) Parsed(ctx context.Context, s *statement.Statement) *Report {
+	content := ReadContent(s)
+	r := newReport(content, capsuleChecks...)
+	r.Statement, r.EntryID, r.ContentType = s, s.ID(), s.ContentType
+	r.add(content.Findings...)
+	if check, ok := contentChecks[s.ContentType]; ok {
+		r.ran(check)
+	}
+	v.checkReceipts(r)
+	v.Trust.checkSigner(r)
+	if content.Chain != nil {
+		v.checkChain(r, content.Chain)
+	}
+	if content.Capsule != nil {
+		if f, ok := errors.AsType[*finding.Finding](s.CheckHeader()); ok {
+			r.fail(finding.Profile, f.Code, "%s", f.Detail)
+		}
+		v.checkCapsule(ctx, r)
+		r.upgrade()
+	}
+	return r
+}
+
+// Capsule verifies bare capsule JSON, which is never anchored.
+func (v *Verifier) Capsule(ctx context.Context, data []byte) *Report {
+	return v.bare(ctx, capsule.Check(data))
+}
+
+// Ledger verifies one producer's capsules, in order, as the store for each other.
+func (v *Verifier) Ledger(ctx context.Context, capsules [][]byte) []*Report {
+	checked, reports := make([]*capsule.Capsule, len(capsules)), make([]*Report, len(capsules))
+	parallel.For(len(capsules), func(i int) { checked[i] = capsule.Check(capsules[i]) })
+	capsule.CheckStore(checked)
+	parallel.For(len(capsules), func(i int) { reports[i] = v.bare(ctx, checked[i]) })
+	return reports
+}
+
+func (v *Verifier) bare(ctx context.Context, c *capsule.Capsule) *Report {
+	content := new(Content)
+	content.setCapsule(c, nil)
+	r := newReport(content, capsuleChecks...)
+	r.add(content.Findings...)
+	if len(v.LogKeys) > 0 {
+		r.fail(finding.Receipt, "receipt_missing", "bare JSON has no receipt; verify the .cose file that registration wrote")
+	}
+	v.checkCapsule(ctx, r)
+	return r
+}
+
+func (v *Verifier) checkCapsule(ctx context.Context, r *Report) {
+	c := r.Content.Capsule
+	if r.ran(finding.Class1); !c.IsObject {
+		return
+	}
+	r.ran(finding.Profile)
+	if r.Derived.Modes = c.Modes; c.Recomputed != "" {
+		r.CapsuleID = &c.Recomputed
+	}
+	v.Trust.checkProducers(r)
+	if !c.Extension.Present {
+		return
+	}
+	r.ran(finding.Provenance)
+	if r.Passed(finding.Provenance) {
+		r.ran(finding.PB2)
+		r.ran(finding.PB4)
+	}
+	if c.Extension.AuthzRef != "" {
+		v.checkAuthority(ctx, r, c)
+	}
+	if c.Extension.MemoryRoot != nil {
+		r.Derived.MemoryMode = capsule.Standalone
+		v.checkMemory(r, c)
+		v.checkMemoryReceipt(r, *c.Extension.MemoryRoot)
+	}
+}
+
+// upgrade is the only place where a capsule becomes anchored.
+func (r *Report) upgrade() {
+	if !r.Passed(finding.Signature, finding.Class1, finding.Receipt) || r.Checks[finding.Issuer] == Failed || r.Checks[finding.Profile] == Failed {
+		return
+	}
+	r.Derived.Attestation = capsule.Anchored
+	if r.Content.Capsule.Parent == "" || r.Log.Inclusion.Capsulelog {
+		r.Derived.Ledger = capsule.Anchored
+	} else {
+		r.Findings.Note(finding.Receipt, "ancestors_not_shown", "only a capsulelog, pinned by its verifier key, is known to hold a capsule's ancestors")
+	}
+}
+
+// checkReceipts passes if any receipt holds under any trusted key, since a
+// statement may carry receipts from logs that this verifier does not know.
+func (v *Verifier) checkReceipts(r *Report) {
+	if v.Witnesses != nil {
+		defer func() {
+			if !r.Passed(finding.Witnesses) {
+				r.fail(finding.Witnesses, "quorum_not_met", "no receipt carries a checkpoint of its own tree that the log and the witnesses' quorum signed")
+			}
+		}()
+	}
+	if len(v.LogKeys) == 0 {
+		return
+	}
+	leaves := []receipts.Hash{r.EntryID}
+	if r.Content.Ledger != nil {
+		leaves = append(leaves, r.Content.Ledger.StampID())
+	}
+	var failures []error
+	for _, receipt := range r.Statement.Receipts {
+		for _, key := range v.LogKeys {
+			for _, leaf := range leaves {
+				inclusion, err := key.VerifyInclusion(receipt, leaf[:])
+				if err != nil {
+					failures = append(failures, err)
+					continue
+				}
+				witnessed := v.Witnesses != nil && isWitnessed(inclusion, key, v.Witnesses)
+				if witnessed {
+					r.ran(finding.Witnesses)
+				}
+				if r.Log == nil || witnessed || inclusion.Capsulelog && !r.Log.Inclusion.Capsulelog {
+					r.EntryID, r.Log = leaf, &Logged{key.Origin, inclusion.Index, inclusion.Size, inclusion.Time, inclusion}
+				}
+			}
+		}
+	}
+	unsupported := func(err error) bool { return errors.Is(err, receipts.ErrUnsupportedVDS) }
+	switch {
+	case r.Log != nil:
+		r.ran(finding.Receipt)
+	case len(failures) == 0:
+		r.fail(finding.Receipt, "receipt_missing", "the statement carries no receipt")
+	case !slices.ContainsFunc(failures, func(err error) bool { return !unsupported(err) }):
+		r.fail(finding.Receipt, "unsupported_vds", "%v", failures[0])
+	default:
+		r.fail(finding.Receipt, "receipt_invalid", "%v", slices.DeleteFunc(failures, unsupported)[0])
+	}
+}
+
+func isWitnessed(inclusion *receipts.Inclusion, key *receipts.LogKey, quorum Quorum) bool {
+	tree, err := key.OpenCheckpoint(inclusion.Checkpoint)
+	return err == nil && tree == inclusion.Tree && quorum.Satisfied(inclusion.Checkpoint)
+}
