@@ -1,0 +1,217 @@
+// Package index finds a log's entries by key.
+//
+// Most keys are hashes. In a B-tree, each of them would dirty a random page at
+// every commit, which costs more than verifying the statement did. So a commit
+// only appends one record for each entry. The newest records, the tail, are
+// indexed in memory; once there are enough, they are sealed into an immutable
+// segment of postings with one sequential write.
+//
+// Postings only suggest candidates. Every result is confirmed against its
+// record, so a hash collision never changes an answer.
+package index
+
+import (
+	"context"
+	"database/sql"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/capsulelog/capsulelog/internal/parallel"
+	"github.com/capsulelog/capsulelog/log/sqldb"
+)
+
+// The index's tables. Each row's data ends with a checksum.
+var (
+	Records  = sqldb.Table{Name: "index_records", Columns: []string{"position", "data"}}
+	Segments = sqldb.Table{Name: "index_segments", Columns: []string{"position", "data"}}
+	Buckets  = sqldb.Table{Name: "index_buckets", Columns: []string{"position", "data"}}
+)
+
+// DefaultSegmentSize keeps both the tail and the number of segments small.
+const DefaultSegmentSize = 1 << 16
+
+// keysPerRecord bounds a tail whose records have unusually many keys.
+const keysPerRecord = 16
+
+// Index is the state of the index at one size. It never changes: Sync and
+// Batch.Committed return a new one. Only the newest may be advanced, by one
+// goroutine at a time.
+type Index struct {
+	size     uint64
+	segments []*segment
+	tail     *tail
+	closed   *bitset // shared by all states, so it may run ahead of this one
+}
+
+// New returns an empty index.
+func New(segmentSize int) *Index { return &Index{tail: newTail(0, segmentSize), closed: new(bitset)} }
+
+// Size returns the number of records.
+func (ix *Index) Size() uint64 { return ix.size }
+
+// Sync reads what the database has gained, up to size records. After an error
+// the receiver is unchanged and still the newest.
+func (ix *Index) Sync(ctx context.Context, db sqldb.Reader, size uint64) (*Index, error) {
+	next := &Index{size, slices.Clip(ix.segments), ix.tail, ix.closed}
+	var closes []uint64
+	err := readRows(ctx, db, &Segments, ix.tail.first, size, func(first uint64, summary []byte) error {
+		s, closed := decodeSegment(first, summary)
+		if first != next.tail.first {
+			return fmt.Errorf("%w: the index lacks its segment at %d", sqldb.ErrCorrupt, next.tail.first)
+		} else if first+s.count <= size {
+			next.segments, next.tail, closes = append(next.segments, s), newTail(first+s.count, ix.tail.segmentSize), append(closes, closed...)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	from := next.tail.first + uint64(len(next.tail.records))
+	var records []pending
+	if err := readRows(ctx, db, &Records, from, size, func(_ uint64, data []byte) error {
+		records = append(records, pending{encoded: data})
+		return nil
+	}); err != nil {
+		return nil, err
+	} else if from+uint64(len(records)) != size {
+		return nil, fmt.Errorf("%w: the index lacks records between %d and %d", sqldb.ErrCorrupt, from, size)
+	}
+	parallel.For(len(records), func(i int) { records[i] = prepare(decodeRecord(0, records[i].encoded), records[i].encoded) })
+	next.closed.set(closes...)
+	next.extend(records)
+	return next, nil
+}
+
+func (ix *Index) extend(records []pending) {
+	ix.tail.add(records...)
+	for _, r := range records {
+		if r.closes != 0 {
+			ix.closed.set(r.closes)
+		}
+	}
+}
+
+// Stored returns the number of records in a database.
+func Stored(ctx context.Context, db sqldb.Reader) (size uint64, err error) {
+	err = db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&size) }, "SELECT coalesce(max(position) + 1, 0) FROM index_records")
+	return size, err
+}
+
+// Clear deletes a database's index.
+func Clear(ctx context.Context, tx *sqldb.Tx) error {
+	for _, table := range []*sqldb.Table{&Records, &Segments, &Buckets} {
+		if err := tx.Exec(ctx, "DELETE FROM "+table.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Batch adds records within a transaction. Its View includes them.
+type Batch struct {
+	View
+
+	tx      *sqldb.Tx
+	records []pending
+	sealed  bool
+}
+
+// Begin starts a batch. The index must hold everything that tx can see.
+func (ix *Index) Begin(tx *sqldb.Tx) *Batch {
+	return &Batch{View: View{index: ix, db: tx, added: newTail(ix.size, math.MaxInt32/keysPerRecord)}, tx: tx}
+}
+
+// Add appends a record and sets its position.
+func (b *Batch) Add(r *Record) {
+	r.Position = b.Size()
+	p := prepare(r, r.encode())
+	b.records = append(b.records, p)
+	b.added.add(p)
+}
+
+// Write stores the batch, and seals the earlier tail if it is full.
+func (b *Batch) Write(ctx context.Context) error {
+	rows := make([][]any, len(b.records))
+	for i, r := range b.records {
+		rows[i] = row(b.index.size+uint64(i), r.encoded)
+	}
+	if err := b.tx.Insert(ctx, &Records, rows...); err != nil {
+		return err
+	}
+	if b.sealed = b.index.tail.full > 0; b.sealed {
+		return seal(ctx, b.tx, b.index.tail)
+	}
+	return nil
+}
+
+// Committed returns the index with the batch in it. A new segment is read
+// back, as it would be after a restart or by another server.
+func (b *Batch) Committed(ctx context.Context, db sqldb.Reader) (*Index, error) {
+	if b.sealed {
+		return b.index.Sync(ctx, db, b.Size())
+	}
+	next := *b.index
+	next.size = b.Size()
+	next.extend(b.records)
+	return &next, nil
+}
+
+func row(position uint64, data []byte) []any {
+	return []any{int64(position), binary.LittleEndian.AppendUint32(data, uint32(sqldb.Checksum(position, data)))}
+}
+
+func readRows(ctx context.Context, db sqldb.Reader, table *sqldb.Table, from, to uint64, use func(position uint64, data []byte) error) error {
+	if from >= to {
+		return nil
+	}
+	return db.Each(ctx, func(rows *sql.Rows) error {
+		var position uint64
+		var data []byte
+		if err := rows.Scan(&position, &data); err != nil {
+			return err
+		}
+		end := len(data) - 4
+		if end < 0 || binary.LittleEndian.Uint32(data[end:]) != uint32(sqldb.Checksum(position, data[:end])) {
+			return fmt.Errorf("%w: row %d of %s", sqldb.ErrCorrupt, position, table.Name)
+		}
+		return use(position, data[:end])
+	}, "SELECT position, data FROM "+table.Name+" WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(min(to, math.MaxInt64)))
+}
+
+func readRow(ctx context.Context, db sqldb.Reader, table *sqldb.Table, position uint64) (data []byte, err error) {
+	found := false
+	err = readRows(ctx, db, table, position, position+1, func(_ uint64, row []byte) error {
+		data, found = row, true
+		return nil
+	})
+	if err == nil && !found {
+		err = fmt.Errorf("%w: row %d of %s is missing", sqldb.ErrCorrupt, position, table.Name)
+	}
+	return data, err
+}
+
+type bitset struct {
+	mu    sync.RWMutex
+	words []uint64
+}
+
+func (b *bitset) set(positions ...uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, p := range positions {
+		for uint64(len(b.words)) <= p/64 {
+			b.words = append(b.words, 0)
+		}
+		b.words[p/64] |= 1 << (p % 64)
+	}
+}
+
+func (b *bitset) has(p uint64) bool {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return p/64 < uint64(len(b.words)) && b.words[p/64]&(1<<(p%64)) != 0
+}

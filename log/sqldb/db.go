@@ -1,0 +1,231 @@
+// Package sqldb is the seam between the log and its database. Everything that
+// differs between SQLite and PostgreSQL is in this package; the SQL above it is
+// written once, with ? for parameters.
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"sync"
+)
+
+var (
+	// ErrCorrupt reports stored data that fails its checksum or its hash.
+	ErrCorrupt = errors.New("stored data is damaged")
+	// ErrReplaced reports database files that another program changed or swapped.
+	ErrReplaced = errors.New("the database was replaced or changed by another program")
+)
+
+// dialect is what each database does in its own way.
+type dialect interface {
+	rewrite(query string) string
+	// context bounds a query, where it could otherwise wait for ever.
+	context(ctx context.Context) (context.Context, context.CancelFunc)
+	// begin starts a transaction that excludes every other writer of the log
+	// and whose commit is durable.
+	begin(ctx context.Context, tx *Tx) error
+	insert(ctx context.Context, tx *Tx, table *Table, rows [][]any) error
+	commit(ctx context.Context, tx *Tx) error
+	// recover runs after a failed rollback, and reports whether the connection is still usable.
+	recover() bool
+	close() error
+}
+
+// DB is an open database with the current schema.
+type DB struct {
+	// Shared is set when another process may write to the database.
+	Shared bool
+
+	pool     *sql.DB
+	dialect  dialect
+	prepared sync.Map // query → *sql.Stmt, for the pool
+
+	writeLock sync.Mutex
+	writer    *Tx // the one connection that writes; nil until needed
+}
+
+// IsPostgres reports whether source is a PostgreSQL URL, as opposed to a path.
+func IsPostgres(source string) bool {
+	return strings.HasPrefix(source, "postgres://") || strings.HasPrefix(source, "postgresql://")
+}
+
+// Open opens a PostgreSQL URL or a SQLite file. Unless readOnly, it creates or
+// migrates the schema.
+func Open(ctx context.Context, source string, readOnly bool) (*DB, error) {
+	if IsPostgres(source) {
+		return openPostgres(ctx, source, readOnly)
+	} else if strings.Contains(source, "://") {
+		return nil, errors.New("the database must be a postgres:// URL or the path of a SQLite file")
+	}
+	return openSQLite(ctx, source, readOnly)
+}
+
+// Close releases the database.
+func (db *DB) Close() error {
+	db.writeLock.Lock()
+	defer db.writeLock.Unlock()
+	if db.writer != nil {
+		db.writer.close()
+	}
+	return errors.Join(db.pool.Close(), db.dialect.close())
+}
+
+// Reader runs queries, inside a transaction or outside.
+type Reader interface {
+	// Each calls row for every result. It must not start another query.
+	Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error
+}
+
+// Each implements Reader. It sees committed data only.
+func (db *DB) Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := db.dialect.context(ctx)
+	defer cancel()
+	stmt, ok := db.prepared.Load(query)
+	if !ok {
+		fresh, err := db.pool.PrepareContext(ctx, db.dialect.rewrite(query)) // kept until the pool closes
+		if err != nil {
+			return err
+		}
+		stmt, _ = db.prepared.LoadOrStore(query, fresh)
+	}
+	return each(ctx, stmt.(*sql.Stmt), row, args)
+}
+
+func each(ctx context.Context, stmt *sql.Stmt, row func(*sql.Rows) error, args []any) error {
+	rows, err := stmt.QueryContext(ctx, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := row(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// Tx is a transaction that holds the log's write lock. It is not safe for
+// concurrent use.
+type Tx struct {
+	conn     *sql.Conn
+	dialect  dialect
+	prepared map[string]*sql.Stmt
+}
+
+// Write runs work in a transaction. If it returns an error, the commit may or
+// may not have happened; the next transaction sees which.
+func (db *DB) Write(ctx context.Context, work func(*Tx) error) error {
+	db.writeLock.Lock()
+	defer db.writeLock.Unlock()
+	// A caller that goes away must not leave the transaction open.
+	ctx = context.WithoutCancel(ctx)
+	if db.writer == nil {
+		ctx, cancel := db.dialect.context(ctx)
+		defer cancel()
+		conn, err := db.pool.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		db.writer = &Tx{conn, db.dialect, map[string]*sql.Stmt{}}
+	}
+	tx := db.writer
+	err := db.dialect.begin(ctx, tx)
+	if err == nil {
+		err = work(tx)
+	}
+	if err == nil {
+		err = db.dialect.commit(ctx, tx)
+	}
+	if err != nil && tx.script(ctx, "ROLLBACK") != nil && !db.dialect.recover() {
+		tx.close()
+		db.writer = nil
+	}
+	return err
+}
+
+func (tx *Tx) close() {
+	for _, stmt := range tx.prepared {
+		_ = stmt.Close() // the connection may be gone
+	}
+	_ = tx.conn.Close()
+}
+
+// script runs statements that take no parameters.
+func (tx *Tx) script(ctx context.Context, statements string) error {
+	ctx, cancel := tx.dialect.context(ctx)
+	defer cancel()
+	_, err := tx.conn.ExecContext(ctx, statements)
+	return err
+}
+
+func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, *sql.Stmt) error) (err error) {
+	ctx, cancel := tx.dialect.context(ctx)
+	defer cancel()
+	stmt := tx.prepared[query]
+	if stmt == nil {
+		if stmt, err = tx.conn.PrepareContext(ctx, tx.dialect.rewrite(query)); err != nil { // kept until close
+			return err
+		}
+		tx.prepared[query] = stmt
+	}
+	return use(ctx, stmt)
+}
+
+// Each implements Reader. It sees the transaction's own writes.
+func (tx *Tx) Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error {
+	return tx.with(ctx, query, func(ctx context.Context, stmt *sql.Stmt) error { return each(ctx, stmt, row, args) })
+}
+
+// Exec runs one statement.
+func (tx *Tx) Exec(ctx context.Context, query string, args ...any) error {
+	return tx.with(ctx, query, func(ctx context.Context, stmt *sql.Stmt) error {
+		_, err := stmt.ExecContext(ctx, args...)
+		return err
+	})
+}
+
+// Table names a table and its columns, the primary key first.
+type Table struct {
+	Name    string
+	Columns []string
+}
+
+// Insert adds rows of int64 and []byte values.
+func (tx *Tx) Insert(ctx context.Context, table *Table, rows ...[]any) error {
+	if len(rows) == 0 {
+		return nil
+	} else if err := tx.dialect.insert(ctx, tx, table, rows); err != nil {
+		return fmt.Errorf("writing %s: %w", table.Name, err)
+	}
+	return nil
+}
+
+// insertEach runs an INSERT for each row.
+func (tx *Tx) insertEach(ctx context.Context, table *Table, rows [][]any) error {
+	query := "INSERT INTO " + table.Name + " (" + strings.Join(table.Columns, ", ") + ") VALUES (?" + strings.Repeat(", ?", len(table.Columns)-1) + ")"
+	for _, row := range rows {
+		if err := tx.Exec(ctx, query, row...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Checksum guards a row against bit rot, which neither database does by default.
+func Checksum(key uint64, parts ...[]byte) int64 {
+	sum := uint32(key) ^ uint32(key>>32)
+	for _, part := range parts {
+		sum = crc32.Update(sum, castagnoli, part)
+	}
+	return int64(sum)
+}

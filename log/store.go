@@ -1,0 +1,188 @@
+package log
+
+import (
+	"context"
+	"database/sql"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/receipts"
+)
+
+// This file maps the log's values to rows. Everything that it reads is checked
+// against a checksum or a hash before it is returned.
+
+var (
+	headsTable   = sqldb.Table{Name: "heads", Columns: []string{"size", "root", "signed_at", "protected", "signature", "checkpoint", "checksum"}}
+	entriesTable = sqldb.Table{Name: "entries", Columns: []string{"position", "id", "checksum", "statement"}}
+	tilesTable   = sqldb.Table{Name: "tiles", Columns: []string{"id", "root", "hashes"}}
+)
+
+// Head is a signed tree, in both of its forms.
+type Head struct {
+	receipts.Head
+	Checkpoint []byte
+}
+
+func (h *Head) checksum() int64 {
+	return sqldb.Checksum(h.Size, h.Root[:], binary.BigEndian.AppendUint64(nil, uint64(h.Time.Unix())), h.Protected, h.Signature, h.Checkpoint)
+}
+
+func (h *Head) row() []any {
+	return []any{int64(h.Size), h.Root[:], h.Time.Unix(), h.Protected, h.Signature, h.Checkpoint, h.checksum()}
+}
+
+// readHeads returns the heads that the rest of a query selects.
+func readHeads(ctx context.Context, db sqldb.Reader, rest string, args ...any) (heads []*Head, err error) {
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		h := new(Head)
+		var root sql.RawBytes
+		var signedAt, checksum int64
+		if err := rows.Scan(&h.Size, &root, &signedAt, &h.Protected, &h.Signature, &h.Checkpoint, &checksum); err != nil {
+			return err
+		}
+		copy(h.Root[:], root)
+		if h.Time = time.Unix(signedAt, 0).UTC(); h.checksum() != checksum {
+			return fmt.Errorf("%w: the head of size %d", sqldb.ErrCorrupt, h.Size)
+		}
+		heads = append(heads, h)
+		return nil
+	}, "SELECT size, root, signed_at, protected, signature, checkpoint, checksum FROM heads "+rest, args...)
+	return heads, err
+}
+
+// readLatestHead returns a head of size 0 if there is none.
+func readLatestHead(ctx context.Context, db sqldb.Reader) (*Head, error) {
+	heads, err := readHeads(ctx, db, "ORDER BY size DESC LIMIT 1")
+	if err != nil || len(heads) == 0 {
+		return new(Head), err
+	}
+	return heads[0], nil
+}
+
+// firstHeads returns, for each position in [from, to), the first head that covers it.
+func firstHeads(ctx context.Context, db sqldb.Reader, from, to uint64) ([]*Head, error) {
+	heads, err := readHeads(ctx, db, "WHERE size > ? AND size <= (SELECT min(size) FROM heads WHERE size >= ?) ORDER BY size", int64(from), int64(to))
+	if err != nil {
+		return nil, err
+	}
+	first := make([]*Head, 0, to-from)
+	for _, head := range heads {
+		for from+uint64(len(first)) < min(head.Size, to) {
+			first = append(first, head)
+		}
+	}
+	if next := from + uint64(len(first)); next < to {
+		return nil, fmt.Errorf("%w: no head covers entry %d", sqldb.ErrCorrupt, next)
+	}
+	return first, nil
+}
+
+// Stored is an entry as the log keeps it.
+type Stored struct {
+	Position  uint64
+	ID        Hash
+	Statement []byte
+}
+
+func (s *Stored) row() []any {
+	return []any{int64(s.Position), s.ID[:], sqldb.Checksum(s.Position, s.ID[:], s.Statement), s.Statement}
+}
+
+// errEnough stops a query early.
+var errEnough = errors.New("enough rows")
+
+// readEntries returns the entries in [from, to), or as many as it takes to pass maxBytes.
+func readEntries(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes int) (entries []Stored, err error) {
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		s := Stored{Position: from + uint64(len(entries))}
+		var id sql.RawBytes
+		var checksum int64
+		if err := rows.Scan(&id, &checksum, &s.Statement); err != nil {
+			return err
+		}
+		if copy(s.ID[:], id); sqldb.Checksum(s.Position, s.ID[:], s.Statement) != checksum {
+			return fmt.Errorf("%w: entry %d", sqldb.ErrCorrupt, s.Position)
+		}
+		if entries, maxBytes = append(entries, s), maxBytes-len(s.Statement); maxBytes < 0 {
+			return errEnough
+		}
+		return nil
+	}, "SELECT id, checksum, statement FROM entries WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(to))
+	if errors.Is(err, errEnough) {
+		return entries, nil
+	} else if next := from + uint64(len(entries)); err == nil && next < to {
+		err = fmt.Errorf("%w: entry %d is missing", sqldb.ErrCorrupt, next)
+	}
+	return entries, err
+}
+
+// readRow returns the hashes in [from, to) of one level of tiles. The caller
+// must check them against a signed root.
+func readRow(ctx context.Context, db sqldb.Reader, level, from, to uint64) (hashes []Hash, err error) {
+	query, want := "SELECT id FROM entries WHERE position >= ? AND position < ? ORDER BY position", to-from
+	if level > 0 {
+		query = "SELECT root FROM tiles WHERE id >= ? AND id < ? ORDER BY id"
+		from, to = uint64(tileAt(level-1, from)), uint64(tileAt(level-1, to))
+	}
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		var raw sql.RawBytes
+		var h Hash
+		err := rows.Scan(&raw)
+		copy(h[:], raw)
+		hashes = append(hashes, h)
+		return err
+	}, query, int64(from), int64(to))
+	if err == nil && uint64(len(hashes)) != want {
+		err = fmt.Errorf("%w: hashes are missing at level %d", sqldb.ErrCorrupt, level)
+	}
+	return hashes, err
+}
+
+// readEdge rebuilds the right edge of the tree at a size.
+func readEdge(ctx context.Context, db sqldb.Reader, size uint64) (edge, error) {
+	e := edge{size: size}
+	for level, width := uint64(0), size; width > 0; level, width = level+1, width/tileWidth {
+		row, err := readRow(ctx, db, level, width/tileWidth*tileWidth, width)
+		if err != nil {
+			return edge{}, err
+		}
+		t := tile{id: tileAt(level, width/tileWidth)}
+		for _, h := range row {
+			t.add(h)
+		}
+		e.tiles = append(e.tiles, t)
+	}
+	return e, nil
+}
+
+func tileRows(tiles []*tile) (rows [][]any) {
+	for _, t := range tiles {
+		root, hashes := t.node(tileHeight, 0), make([]byte, 0, tileWidth*len(Hash{}))
+		for _, h := range t.row {
+			hashes = append(hashes, h[:]...)
+		}
+		rows = append(rows, []any{int64(t.id), root[:], hashes})
+	}
+	return rows
+}
+
+func readTile(ctx context.Context, db sqldb.Reader, id tileID) (*tile, error) {
+	t := &tile{id: id, row: make([]Hash, 0, tileWidth), nodes: make([]Hash, 0, 2*tileWidth)}
+	var root, hashes []byte
+	if err := db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&root, &hashes) }, "SELECT root, hashes FROM tiles WHERE id = ?", int64(id)); err != nil {
+		return nil, err
+	}
+	if len(hashes) == tileWidth*len(Hash{}) && len(root) == len(Hash{}) {
+		for ; len(hashes) > 0; hashes = hashes[len(Hash{}):] {
+			t.add(Hash(hashes))
+		}
+		if t.node(tileHeight, 0) == Hash(root) {
+			return t, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: tile %d of level %d", sqldb.ErrCorrupt, id.index(), id.level())
+}
