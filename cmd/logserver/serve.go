@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/transparency-dev/tessera"
+
+	"github.com/capsulelog/capsulelog/internal/api"
+	"github.com/capsulelog/capsulelog/internal/datadir"
+	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/internal/web"
+	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/register"
+)
+
+const shutdownGrace = 20 * time.Second
+
+type serveCommand struct {
+	Listen        string `default:"127.0.0.1:8080" placeholder:"ADDRESS" help:"Address to listen on (default: ${default})."`
+	ReadOnly      bool   `help:"Serve receipts, tiles and searches without the private key."`
+	WitnessPolicy string `placeholder:"FILE" help:"Witnesses that must cosign a head before /checkpoint serves it."`
+	TLSCert       string `name:"tls-cert" and:"tls" placeholder:"FILE" help:"Serve HTTPS with this PEM certificate chain."`
+	TLSKey        string `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's PEM private key."`
+}
+
+func (c *serveCommand) Run(ctx context.Context, folder datadir.Folder) (err error) {
+	if c.WitnessPolicy != "" {
+		witnesses, err := files.Parse(c.WitnessPolicy, tessera.NewWitnessGroupFromPolicy)
+		if err != nil {
+			return err
+		}
+		folder.Config.Witnesses = &witnesses
+	}
+	scheme, tlsConfig := "http", (*tls.Config)(nil)
+	if c.TLSCert != "" {
+		certificate, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
+		if err != nil {
+			return fmt.Errorf("TLS certificate: %w", err)
+		}
+		scheme, tlsConfig = "https", &tls.Config{Certificates: []tls.Certificate{certificate}}
+	}
+	// Listening comes first, so that a busy port leaves no new log behind.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	url := scheme + "://" + listener.Addr().String()
+
+	var registrar *register.Registrar
+	var created bool
+	if c.ReadOnly {
+		registrar, err = folder.OpenReadOnly(ctx)
+	} else {
+		registrar, created, err = folder.Open(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, registrar.Log.Close()) }()
+	if created {
+		welcome(folder, registrar, url)
+	}
+
+	server, limited := api.New(registrar, web.New(registrar, slog.Default()), slog.Default()).HTTPServer(listener)
+	failed := make(chan error, 1)
+	go func() {
+		if server.TLSConfig = tlsConfig; tlsConfig != nil {
+			failed <- server.ServeTLS(limited, "", "")
+		} else {
+			failed <- server.Serve(limited)
+		}
+	}()
+	slog.Info("serving", "url", url, "origin", registrar.Log.Key().Origin, "size", registrar.Log.Snapshot().Size, "read_only", c.ReadOnly)
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	slog.Info("finishing the requests in progress")
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		return server.Close()
+	}
+	return nil
+}
+
+func welcome(folder datadir.Folder, registrar *register.Registrar, url string) {
+	admin, verifier := folder.Path(datadir.AdminKey), folder.Path(datadir.VerifierKey)
+	database := folder.Source()
+	if sqldb.IsPostgres(database) {
+		database = "PostgreSQL" // the URL may hold a password
+	}
+	fmt.Printf(`Created a new log, %s, in %s.
+
+  %s    the log's private key: keep it secret, and back it up
+  %s   the verifier key: give it to everyone who checks receipts
+  %s  the admin key, which decides who may write and read
+
+Nobody may write yet. In another terminal:
+
+`, registrar.Log.Key().Origin, database, folder.Path(datadir.PrivateKey), verifier, admin)
+	if url != "http://127.0.0.1:8080" && url != "" {
+		fmt.Printf("  export CAPSULELOG_URL=%s\n", url)
+	}
+	fmt.Printf(`  logctl keygen --out agent.jwk
+  logctl policy enroll --admin-key %q --key agent.pub.jwk --issuer 'po-agent*' --operator acme
+  logctl register --key agent.jwk --log-key %q --out out examples/ledger.jsonl
+  logctl verify --log-key %[2]q --trust agent.pub.jwk out
+
+`, admin, verifier)
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/capsulelog/capsulelog/internal/datadir"
+	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/register"
+)
+
+type initCommand struct{}
+
+func (initCommand) Run(ctx context.Context, folder datadir.Folder) error {
+	registrar, created, err := folder.Open(ctx)
+	if err != nil {
+		return err
+	} else if created {
+		welcome(folder, registrar, "")
+	} else {
+		fmt.Printf("Log %s exists already.\n", registrar.Log.Key().Origin)
+	}
+	return registrar.Log.Close()
+}
+
+type backupCommand struct {
+	File string `arg:"" help:"The new file to write."`
+}
+
+func (c backupCommand) Run(ctx context.Context, folder datadir.Folder) error {
+	key, err := folder.PublicKey()
+	if err != nil {
+		return err
+	}
+	tree, err := log.Backup(ctx, folder.Source(), c.File, key)
+	if err == nil {
+		fmt.Printf("Wrote and checked %s: %d entries, root %v.\nIt holds every tenant's statements, and no key.\n", c.File, tree.Size, tree.Root)
+	}
+	return err
+}
+
+type moveCommand struct {
+	To string `arg:"" name:"url" help:"The postgres:// URL of an empty database."`
+}
+
+func (c moveCommand) Run(ctx context.Context, folder datadir.Folder) error {
+	source := folder.Source()
+	if sqldb.IsPostgres(source) || !sqldb.IsPostgres(c.To) {
+		return errors.New("a log moves from a SQLite file (--database) to a postgres:// URL")
+	}
+	config, err := folder.Writer()
+	if err != nil {
+		return err
+	}
+	// If both copies stayed in use, they would be a fork.
+	retired := source + ".moved"
+	if files.Exists(retired) {
+		return fmt.Errorf("%s exists already", retired)
+	}
+	tree, err := log.Copy(ctx, config, c.To)
+	if err != nil {
+		return err
+	} else if err := os.Rename(source, retired); err != nil {
+		return fmt.Errorf("the log was copied, but never serve %s again: %w", source, err)
+	}
+	fmt.Printf("Copied and checked %d entries, root %v.\nThe SQLite file is now %s. Start the server with --database.\n", tree.Size, tree.Root, retired)
+	return nil
+}
+
+type checkCommand struct{}
+
+func (checkCommand) Run(ctx context.Context, folder datadir.Folder) error {
+	key, err := folder.PublicKey()
+	if err != nil {
+		return err
+	}
+	tree, err := log.Check(ctx, folder.Source(), key)
+	if err == nil {
+		fmt.Printf("All %d entries hash to the signed root %v.\n", tree.Size, tree.Root)
+	}
+	return err
+}
+
+type reindexCommand struct{}
+
+func (reindexCommand) Run(ctx context.Context, folder datadir.Folder) error {
+	config, err := folder.Writer()
+	if err != nil {
+		return err
+	}
+	size, err := register.Reindex(ctx, config)
+	if err == nil {
+		fmt.Printf("Rebuilt the index of %d entries.\n", size)
+	}
+	return err
+}

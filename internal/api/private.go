@@ -1,0 +1,128 @@
+package api
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/capsulelog/capsulelog/internal/search"
+	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+// forReader checks the bearer token against the present policy, before
+// anything else about the request is looked at.
+func (s *Server) forReader(h func(http.ResponseWriter, *http.Request, search.Searcher) error) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+		if !strings.EqualFold(scheme, "Bearer") {
+			return problem(http.StatusUnauthorized, "reading takes Authorization: Bearer, with a token from logctl token")
+		}
+		snapshot, inForce, err := s.registrar.Policy(r.Context())
+		if err != nil {
+			return err
+		}
+		reader, err := wire.CheckToken(strings.TrimSpace(token), inForce.Policy, time.Now())
+		if err != nil {
+			return problem(http.StatusUnauthorized, "%v", err)
+		}
+		w.Header().Set("Cache-Control", "no-store")
+		return s.limits.reads.while(r.Context(), func() error { return h(w, r, search.Searcher{Snapshot: snapshot, Reader: reader}) })
+	}
+}
+
+func (s *Server) getStatement(w http.ResponseWriter, r *http.Request, searcher search.Searcher) error {
+	id, err := entryID(r)
+	if err != nil {
+		return err
+	}
+	record, err := searcher.Find(r.Context(), id)
+	if err != nil {
+		return err
+	}
+	signed, _, err := search.Statement(r.Context(), searcher.Snapshot, record.Position)
+	if err == nil {
+		reply(w, http.StatusOK, wire.TypeCOSE, signed.Encode())
+	}
+	return err
+}
+
+// maxStatementsBytes ends an answer early. The client asks again for the rest.
+const maxStatementsBytes = 4 << 20
+
+// getStatements answers with a statement or a problem for each position.
+func (s *Server) getStatements(w http.ResponseWriter, r *http.Request, searcher search.Searcher) error {
+	start, err := number(r, "start")
+	if err != nil {
+		return err
+	}
+	count, err := number(r, "count", wire.MaxBatch)
+	if err != nil || count == 0 || count > wire.MaxBatch {
+		return problem(http.StatusBadRequest, "count must be from 1 to the limit of %d", wire.MaxBatch)
+	}
+	ctx, snapshot := r.Context(), searcher.Snapshot
+	end := min(start+count, snapshot.Size)
+	if start >= end {
+		reply(w, http.StatusOK, wire.TypeSequence, nil)
+		return nil
+	}
+	heads, err := snapshot.FirstHeads(ctx, start, end)
+	if err != nil {
+		return err
+	}
+	entries, damage := snapshot.Entries(ctx, start, end, maxStatementsBytes)
+	if damage != nil && !errors.Is(damage, sqldb.ErrCorrupt) {
+		return damage
+	}
+	answer := make([]byte, 0, 2<<10*len(entries))
+	for i, stored := range entries {
+		if !searcher.Reader.Everything {
+			if record, err := snapshot.Index().Record(ctx, stored.Position); err != nil {
+				return err
+			} else if !register.CanRead(searcher.Reader, record) {
+				answer = append(answer, errNoEntry.Encode()...)
+				continue
+			}
+		}
+		signed, err := search.WithReceipt(ctx, snapshot, stored, heads[i])
+		if err != nil {
+			return err
+		}
+		answer = append(answer, signed.Encode()...)
+	}
+	if damage != nil {
+		answer = append(answer, s.problemOf(ctx, damage).Encode()...)
+	}
+	reply(w, http.StatusOK, wire.TypeSequence, answer)
+	return nil
+}
+
+func (s *Server) getSearch(w http.ResponseWriter, r *http.Request, searcher search.Searcher) error {
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return problem(http.StatusBadRequest, "the query string is malformed")
+	}
+	query, err := search.Parse(values)
+	if err != nil {
+		return problem(http.StatusBadRequest, "%v", err)
+	}
+	page, err := searcher.Page(r.Context(), query)
+	if err != nil {
+		return err
+	}
+	return replyJSON(w, http.StatusOK, page)
+}
+
+func replyJSON[T any](w http.ResponseWriter, status int, v T) error {
+	body, err := json.Marshal(v)
+	if err == nil {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		reply(w, status, "application/json", body)
+	}
+	return err
+}

@@ -1,0 +1,150 @@
+package search
+
+import (
+	"context"
+	"slices"
+
+	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/capsule"
+	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/verify/statement"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+// maxPageBytes ends a page early when its statements are large.
+const maxPageBytes = 4 << 20
+
+// Searcher is one reader's view of one state of the log.
+type Searcher struct {
+	Snapshot *log.Snapshot
+	Reader   *policy.Reader
+}
+
+// visitor takes each result in turn, and returns false to stop. cursor gives
+// what a later page needs to go on after that result.
+type visitor func(r *index.Record, cursor func() []uint64) bool
+
+// Page returns one page of results. Entries are never moved or removed, so
+// paging neither skips nor repeats while the log grows.
+func (s Searcher) Page(ctx context.Context, q *Query) (page wire.Page, err error) {
+	var last []uint64
+	var hitErr error
+	size := 0
+	err = s.walk(ctx, q, func(r *index.Record, cursor func() []uint64) bool {
+		if len(page.Entries) == q.Limit || size > maxPageBytes {
+			page.Next = encodeCursor(last)
+			return false
+		}
+		var hit wire.Hit
+		hit, hitErr = s.Hit(ctx, r)
+		page.Entries, size, last = append(page.Entries, hit), size+len(hit.Statement), cursor()
+		return hitErr == nil
+	})
+	if hitErr != nil {
+		err = hitErr
+	}
+	return page, err
+}
+
+func (s Searcher) walk(ctx context.Context, q *Query, visit visitor) error {
+	view, query := s.Snapshot.Index(), q.Query
+	if q.relation != "" {
+		relative, err := s.readable(view.Latest(ctx, q.relative))
+		if relative == nil {
+			return err
+		}
+		matching := func(r *index.Record, cursor func() []uint64) bool {
+			return !view.Matches(&query, r) || visit(r, cursor)
+		}
+		switch q.relation {
+		case "ancestors_of":
+			return s.ancestors(ctx, relative, q.cursor, matching)
+		case "descendants_of":
+			return s.descendants(ctx, relative, q.cursor, matching)
+		}
+		query.All, query.From = slices.Insert(slices.Clone(query.All), 0, []index.Key{register.KeyParent.Number(relative.Position)}), relative.Position
+	}
+	if keys := register.ReadableKeys(s.Reader); keys != nil {
+		query.All = append(slices.Clip(query.All), keys)
+	}
+	if q.cursor != nil && q.Newest {
+		if query.To = q.cursor[0]; query.To == 0 {
+			return nil
+		}
+	} else if q.cursor != nil {
+		query.From = q.cursor[0] + 1
+	}
+	for r, err := range view.Scan(ctx, query) {
+		if err != nil {
+			return err
+		} else if register.CanRead(s.Reader, r) && !visit(r, func() []uint64 { return []uint64{r.Position} }) {
+			break
+		}
+	}
+	return nil
+}
+
+// readable passes on a lookup's result, with what is forbidden made absent.
+func (s Searcher) readable(r *index.Record, err error) (*index.Record, error) {
+	if err != nil || r == nil || !register.CanRead(s.Reader, r) {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Find returns the entry with an id, or log.ErrNotFound if it is absent or forbidden.
+func (s Searcher) Find(ctx context.Context, id log.Hash) (*index.Record, error) {
+	r, err := s.readable(s.Snapshot.Find(ctx, id))
+	if r == nil && err == nil {
+		err = log.ErrNotFound
+	}
+	return r, err
+}
+
+// Statement returns an entry's statement, with its first receipt attached, and
+// the head that the receipt is for.
+func Statement(ctx context.Context, snapshot *log.Snapshot, position uint64) (*statement.Statement, *log.Head, error) {
+	stored, err := snapshot.Entries(ctx, position, position+1, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	head, err := snapshot.FirstHead(ctx, position)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := WithReceipt(ctx, snapshot, stored[0], head)
+	return s, head, err
+}
+
+// WithReceipt decodes a stored statement and attaches its receipt at head.
+func WithReceipt(ctx context.Context, snapshot *log.Snapshot, stored log.Stored, head *log.Head) (*statement.Statement, error) {
+	receipt, err := snapshot.Receipt(ctx, stored.ID, stored.Position, head)
+	if err != nil {
+		return nil, err
+	}
+	s, err := statement.Parse(stored.Statement)
+	if err != nil {
+		return nil, err
+	}
+	s.Receipts = [][]byte{receipt}
+	return s, nil
+}
+
+// Hit describes an entry that the reader may read.
+func (s Searcher) Hit(ctx context.Context, r *index.Record) (wire.Hit, error) {
+	signed, head, err := Statement(ctx, s.Snapshot, r.Position)
+	if err != nil {
+		return wire.Hit{}, err
+	}
+	hit := wire.Hit{
+		Index: r.Position, EntryID: log.EntryID(r), LoggedAt: head.Time, Summary: verify.Summarize(signed), Statement: signed.Encode(),
+		Open: r.Has(register.KeyOpen.Key("")) && !s.Snapshot.Index().IsClosed(r.Position),
+	}
+	if r.Has(register.KeyRival.Key("")) {
+		hit.Findings = []string{capsule.ConcurrentSupersedes().Code}
+	}
+	return hit, nil
+}

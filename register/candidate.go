@@ -1,0 +1,247 @@
+package register
+
+import (
+	"bytes"
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/capsulelog/capsulelog/internal/parallel"
+	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/ledger"
+	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/verify/statement"
+)
+
+// CheckHistory names the rules about earlier entries that only a log can apply.
+const CheckHistory finding.Check = "history"
+
+// Candidate is a statement on its way into a log. Check does the costly work
+// before the queue; the transaction settles the rest, and repeats only what
+// another policy or time could change. Refusals are *finding.Finding.
+type Candidate struct {
+	log.Entry
+
+	rules     *Rules
+	statement *statement.Statement
+
+	// Neither of these depends on the policy, so each is worked out once.
+	content      *verify.Content
+	signedBy     keys.Digest
+	signatureErr error
+
+	// The last Check.
+	policy   *InForce
+	identity *policy.Identity
+	checkErr error
+}
+
+// Parse reads a statement and checks its size and its header.
+func (r *Rules) Parse(data []byte) (*Candidate, error) {
+	s, err := statement.Parse(data)
+	if limit := sizeLimit(s); len(data) > limit {
+		return nil, TooLarge(limit)
+	} else if err != nil {
+		return nil, err
+	} else if err := s.CheckHeader(); err != nil {
+		return nil, err
+	}
+	c := &Candidate{rules: r, statement: s}
+	c.Entry = log.Entry{ID: s.ID(), Content: s.ContentID(), Admit: c.admit}
+	return c, nil
+}
+
+func sizeLimit(s *statement.Statement) int {
+	if s != nil && s.ContentType == statement.TypePolicy {
+		return statement.MaxPolicySize
+	}
+	return statement.MaxSize
+}
+
+// TooLarge is the refusal of input past a limit in bytes.
+func TooLarge(limit int) error {
+	return finding.Errorf(finding.Format, "too_large", "larger than the limit of %d MiB", limit>>20)
+}
+
+// UseStampLeaf gives a ledger checkpoint the leaf that POST /checkpoints promises.
+func (c *Candidate) UseStampLeaf() error {
+	if c.statement.ContentType != statement.TypeLedger {
+		return finding.Errorf(finding.Format, "content_type_mismatch", "want a statement of type %s", statement.TypeLedger)
+	}
+	checkpoint, err := ledger.Parse(c.statement)
+	if err == nil {
+		c.ID = checkpoint.StampID()
+		c.Content = c.ID
+	}
+	return err
+}
+
+// Prepare implements log.Preparer: it turns logged statements back into
+// entries, for log.Replay.
+func (r *Rules) Prepare(ctx context.Context, committed index.View, entries []log.Replayed) error {
+	inForce, err := r.Policy(ctx, committed)
+	if err != nil {
+		return err
+	}
+	candidates := make([]*Candidate, len(entries))
+	parallel.For(len(entries), func(i int) {
+		if e := &entries[i]; e.Statement != nil && e.Err == nil {
+			candidates[i], e.Err = r.parseLogged(e.Statement, e.ID)
+		}
+	})
+	// Guess each entry's policy, so that signatures are checked on all cores.
+	// The verdict is admit's, under the policy that really is in force.
+	guesses := make([]*InForce, len(entries))
+	for i, c := range candidates {
+		if guesses[i] = inForce; c != nil && c.IsPolicy() && c.readContent().Policy != nil {
+			inForce = &InForce{Policy: c.content.Policy, ID: c.ID}
+		}
+	}
+	parallel.For(len(entries), func(i int) {
+		if c := candidates[i]; c != nil {
+			_ = c.Check(guesses[i], entries[i].At)
+			entries[i].Entry = &c.Entry
+		}
+	})
+	return nil
+}
+
+func (r *Rules) parseLogged(data []byte, leaf log.Hash) (*Candidate, error) {
+	c, err := r.Parse(data)
+	if err == nil && c.ID != leaf && (c.UseStampLeaf() != nil || c.ID != leaf) {
+		return nil, finding.Errorf(CheckHistory, "leaf_mismatch", "the statement does not hash to the leaf in the tree")
+	}
+	return c, err
+}
+
+// IsPolicy reports whether the statement is a policy.
+func (c *Candidate) IsPolicy() bool { return c.statement.ContentType == statement.TypePolicy }
+
+// Check applies every rule that needs no earlier entry.
+func (c *Candidate) Check(inForce *InForce, at time.Time) error {
+	c.policy, c.identity = inForce, nil
+	c.checkErr = c.check(at)
+	return c.checkErr
+}
+
+func (c *Candidate) check(at time.Time) (err error) {
+	s := c.statement
+	var p *policy.Policy
+	if c.policy != nil {
+		p = c.policy.Policy
+	} else if p = c.readContent().Policy; p == nil { // entry 0 names its own admins
+		return finding.Errorf(finding.Policy, "policy_missing", "a log's first entry must be a valid policy")
+	}
+	if c.identity, err = p.Identify(s, at); err != nil {
+		return err
+	}
+	key := c.identity.Key
+	if c.signedBy != key.Thumbprint {
+		c.signedBy, c.signatureErr = key.Thumbprint, s.Verify(key)
+	}
+	// Only a caller that holds a statement by an enrolled key gets past here,
+	// so only it can make the server parse a payload.
+	if c.signatureErr != nil {
+		return c.signatureErr
+	} else if c.identity.Revoked {
+		return finding.Errorf(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
+	}
+	content := c.readContent()
+	if err := content.Findings.Err(); err != nil {
+		return err
+	} else if err := p.Authorize(c.identity, s, content.Scope()); err != nil {
+		return err
+	}
+	if content.Chain != nil {
+		if _, findings := content.Chain.Verify(p); findings.Err() != nil {
+			return findings.Err()
+		}
+	}
+	return c.keepCollateral(key)
+}
+
+// largeParses bounds memory, since parsed JSON can be many times its text.
+var largeParses = make(chan struct{}, runtime.GOMAXPROCS(0))
+
+func (c *Candidate) readContent() *verify.Content {
+	if c.content == nil {
+		if len(c.statement.Payload)+len(c.statement.Capsule) > 32<<10 {
+			largeParses <- struct{}{}
+			defer func() { <-largeParses }()
+		}
+		if c.content = verify.ReadContent(c.statement); c.content.Findings.Err() == nil {
+			c.content.Findings = nil
+		}
+	}
+	return c.content
+}
+
+// keepCollateral fixes what is stored: only the collateral that was checked,
+// and the signer's key, so that the statement verifies on its own.
+func (c *Candidate) keepCollateral(key *keys.Public) error {
+	s, jwk := *c.statement, key.JWK()
+	if !bytes.Equal(s.IssuerKey, jwk) {
+		if _, err := verify.CollateralKey(&s); err != nil {
+			return err
+		}
+	}
+	s.Collateral = statement.Collateral{}
+	if s.ContentType == statement.TypeCapsuleID {
+		s.Capsule = c.statement.Capsule
+	}
+	if c.content.Capsule != nil {
+		s.Envelopes = c.statement.Envelopes
+	}
+	if s.NamesCertificate() && s.Chain == nil {
+		s.Certificates = c.statement.Certificates
+	}
+	if bytes.Equal(s.KeyID, key.Thumbprint[:]) {
+		s.IssuerKey = jwk
+	}
+	if c.Statement = s.Encode(); len(c.Statement) > sizeLimit(&s) {
+		s.IssuerKey = nil
+		c.Statement = s.Encode()
+	}
+	return nil
+}
+
+// admit runs in the transaction, at the entry's position.
+func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time) (*index.Record, error) {
+	inForce, err := c.rules.policyAfter(ctx, history, c.rules.known.Load())
+	if err != nil {
+		return nil, err
+	}
+	samePolicy := inForce != nil && c.policy != nil && inForce.ID == c.policy.ID
+	if !samePolicy || c.identity != nil && !c.identity.ValidAt(at) {
+		_ = c.Check(inForce, at)
+	}
+	if c.checkErr != nil {
+		return nil, c.checkErr
+	}
+
+	s, kind := c.statement, verify.KindOf(c.statement.ContentType)
+	r := &index.Record{Time: at.UnixMicro(), Keys: make([]index.Key, 0, 14)}
+	r.Keys = append(r.Keys, KeyKind.Key(kind), KeyIssuer.Key(s.Issuer), KeySigner.Key(string(c.signedBy[:])))
+	switch kind {
+	case verify.KindCapsule:
+		return r, c.admitCapsule(ctx, history, r)
+	case verify.KindOutcome:
+		return r, c.admitOutcome(ctx, history, r)
+	case verify.KindDelegation:
+		return r, c.admitDelegation(r)
+	case verify.KindPolicy:
+		return r, c.admitPolicy()
+	case verify.KindMemoryRoot:
+		err = c.admitMemoryRoot(ctx, history, r)
+	case verify.KindLedger:
+		err = c.admitLedger(ctx, history, r)
+	}
+	for _, operator := range c.identity.Tenants {
+		r.Keys = append(r.Keys, KeyTenant.Key(operator))
+	}
+	return r, err
+}
