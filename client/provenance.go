@@ -1,0 +1,96 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/delegation"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/memory"
+	"github.com/capsulelog/capsulelog/verify/statement"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+// ErrNoMatch reports a search for one entry that found none that the reader may read.
+var ErrNoMatch = errors.New("the log shows this reader no such entry")
+
+// findOne returns the newest match, once it is seen to be what was asked for.
+func (c *Client) findOne(ctx context.Context, filters url.Values, fits func(*verify.Content) bool) (*verify.Report, error) {
+	filters.Set("order", "newest")
+	filters.Set("limit", "1")
+	hits, _, err := c.Search(ctx, filters, "")
+	if err != nil {
+		return nil, err
+	} else if len(hits) == 0 {
+		return nil, ErrNoMatch
+	} else if !fits(hits[0].Report.Content) {
+		return nil, fmt.Errorf("%w: it is not the entry that was asked for", ErrUnverified)
+	}
+	return hits[0].Report, nil
+}
+
+// Delegation returns the registered chain that an authz_ref names. It fits
+// verify.Verifier.FetchChain.
+func (c *Client) Delegation(ctx context.Context, ref string) (*delegation.Chain, error) {
+	r, err := c.findOne(ctx, url.Values{"authz_ref": {ref}}, func(c *verify.Content) bool { return c.Chain != nil && c.Chain.Ref() == ref })
+	if err != nil {
+		return nil, err
+	}
+	return r.Content.Chain, nil
+}
+
+// MemoryRoot returns the newest memory root statement in a domain, or that
+// covers a root. Either may be left zero.
+func (c *Client) MemoryRoot(ctx context.Context, domain string, root keys.Digest) (*verify.Report, error) {
+	filters := url.Values{"kind": {verify.KindMemoryRoot}}
+	if domain != "" {
+		filters.Set("memory_domain", domain)
+	}
+	if root != (keys.Digest{}) {
+		filters.Set("memory_root", root.String())
+	}
+	return c.findOne(ctx, filters, func(c *verify.Content) bool {
+		m := c.MemoryRoot
+		return m != nil && (domain == "" || m.Domain == domain) && (root == keys.Digest{} || slices.Contains(m.Covered(), root))
+	})
+}
+
+// RegisterMemory brings the log's roots of a domain up to the end of a chain,
+// in as many statements as that takes, and returns them. It returns none if
+// the log is there already.
+func (c *Client) RegisterMemory(ctx context.Context, issuer *Issuer, chain *memory.Chain) (logged []*statement.Statement, err error) {
+	if chain.Seq() == 0 {
+		return nil, errors.New("the memory chain is empty")
+	}
+	// A search saves sending old digests again. Without it, the log's refusal
+	// names its latest root.
+	var from uint64
+	if c.Reader != nil {
+		if latest, err := c.MemoryRoot(ctx, chain.Domain, keys.Digest{}); err == nil {
+			from, _ = chain.Reaches(latest.Content.MemoryRoot.ChainRoot)
+		}
+	}
+	for from < chain.Seq() {
+		root := chain.NextRoot(from)
+		s, err := issuer.SignMemoryRoot(root)
+		if err != nil {
+			return logged, err
+		}
+		s, err = c.Register(ctx, s)
+		if p, ok := errors.AsType[*wire.Problem](err); ok && len(p.LatestRoot) == len(keys.Digest{}) {
+			if seq, ok := chain.Reaches(keys.Digest(p.LatestRoot)); ok && seq > from {
+				from = seq
+				continue
+			}
+		}
+		if err != nil {
+			return logged, err
+		}
+		logged, from = append(logged, s), root.Seq
+	}
+	return logged, nil
+}

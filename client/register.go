@@ -1,0 +1,146 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/capsulelog/capsulelog/internal/parallel"
+	"github.com/capsulelog/capsulelog/internal/strictcbor"
+	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify/statement"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+// Result is the fate of one statement.
+type Result struct {
+	// Statement is the one that the log holds, with its receipt attached. If the
+	// same content was logged earlier under another signature, it is that one.
+	Statement *statement.Statement
+	Inclusion *receipts.Inclusion
+	Err       error
+}
+
+// Register registers one statement and checks its receipt.
+func (c *Client) Register(ctx context.Context, s *statement.Statement) (*statement.Statement, error) {
+	results, err := c.RegisterAll(ctx, []*statement.Statement{s})
+	if err != nil {
+		return nil, err
+	}
+	return results[0].Statement, results[0].Err
+}
+
+// RegisterAll registers statements in order, so parents must come first. One
+// that the log refuses has its reason in its Result, and stops nothing. An
+// error means that the log could not be reached; the Results that have neither
+// a Statement nor an Err are then unknown, and sending them again is safe.
+func (c *Client) RegisterAll(ctx context.Context, statements []*statement.Statement) ([]Result, error) {
+	if c.Key == nil {
+		return nil, errors.New("registering takes the log's key, to check the receipts")
+	}
+	results := make([]Result, len(statements))
+	var pending []int
+	for i := range statements {
+		pending = append(pending, i)
+	}
+	for retry := c.newRetry(); len(pending) > 0; {
+		batch, answers, err := c.postBatch(ctx, statements, pending)
+		if err != nil {
+			return results, err
+		}
+		parallel.For(len(batch), func(n int) { results[batch[n]] = c.result(ctx, statements[batch[n]], answers[n]) })
+		var again []int
+		for _, i := range batch {
+			if IsTransient(results[i].Err) {
+				again, err, results[i].Err = append(again, i), results[i].Err, nil
+			}
+		}
+		if len(again) < len(batch) {
+			retry = c.newRetry()
+		}
+		if pending = pending[len(batch):]; again == nil {
+			continue
+		} else if pending = append(again, pending...); !retry.wait(ctx, err, time.Second) {
+			return results, err
+		}
+	}
+	return results, nil
+}
+
+// postBatch sends as many of the pending statements as fit in one batch.
+func (c *Client) postBatch(ctx context.Context, statements []*statement.Statement, pending []int) (batch []int, answers [][]byte, err error) {
+	body := make([]byte, 0, 2<<10*min(len(pending), wire.MaxBatch))
+	for _, i := range pending[:min(len(pending), wire.MaxBatch)] {
+		bare := *statements[i]
+		bare.Receipts = nil
+		encoded := bare.Encode()
+		if len(encoded) > statement.MaxPolicySize && batch == nil {
+			p := &wire.Problem{Detail: "the statement is larger than the limit of 1 MiB", Cause: wire.Cause{Status: http.StatusRequestEntityTooLarge, Code: "too_large"}}
+			return pending[:1], [][]byte{p.Encode()}, nil
+		} else if len(body)+len(encoded) > statement.MaxPolicySize { // well within a batch's limit
+			break
+		}
+		body, batch = append(body, encoded...), append(batch, i)
+	}
+	answer, err := c.call(ctx, request{path: "/v1/batch", contentType: wire.TypeSequence, body: body})
+	if err != nil {
+		return nil, nil, err
+	}
+	if answers, err = splitSequence(answer); err == nil && len(answers) != len(batch) {
+		err = fmt.Errorf("the log gave %d answers for %d statements", len(answers), len(batch))
+	}
+	return batch, answers, err
+}
+
+func splitSequence(sequence []byte) (items [][]byte, err error) {
+	for len(sequence) > 0 {
+		var item []byte
+		if item, sequence, err = strictcbor.Next(sequence); err != nil {
+			return nil, fmt.Errorf("the answer is not a CBOR sequence: %w", err)
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+func (c *Client) result(ctx context.Context, s *statement.Statement, answer []byte) Result {
+	if p := wire.ParseProblem(answer); p != nil && p.Signature == nil {
+		return Result{Err: p}
+	} else if p != nil {
+		// A receipt for this leaf shows that the log holds our very content.
+		s = s.WithSignature(p.Signature)
+		var err error
+		if answer, err = c.get(ctx, "/entries/"+s.ID().String()); err != nil {
+			return Result{Err: err}
+		}
+	}
+	inclusion, err := c.checkReceipt(answer, s.ID())
+	if err != nil {
+		return Result{Err: err}
+	}
+	return Result{Statement: c.WithReceipt(s, answer), Inclusion: inclusion}
+}
+
+func (c *Client) checkReceipt(receipt []byte, id receipts.Hash) (*receipts.Inclusion, error) {
+	inclusion, err := c.Key.VerifyInclusion(receipt, id[:])
+	if err != nil {
+		return nil, fmt.Errorf("%w: the receipt for entry %v: %w", ErrUnverified, id, err)
+	}
+	return inclusion, nil
+}
+
+// WithReceipt returns a copy of s that has receipt in place of any other from
+// this log. Other logs' receipts stay.
+func (c *Client) WithReceipt(s *statement.Statement, receipt []byte) *statement.Statement {
+	with := *s
+	with.Receipts = [][]byte{receipt}
+	for _, other := range s.Receipts {
+		id := s.ID()
+		if _, err := c.Key.VerifyInclusion(other, id[:]); err != nil && string(other) != string(receipt) {
+			with.Receipts = append(with.Receipts, other)
+		}
+	}
+	return &with
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
+)
+
+type policyEnrollCommand struct {
+	adminFlag
+	Role       string `default:"issuer" enum:"issuer,auditor,admin,delegation-root,delegate" help:"issuer, auditor, admin, delegation-root or delegate."`
+	Key        string `xor:"who" required:"" placeholder:"FILE" help:"A public key: JWK, PEM, or an SDK's key as it stores or prints it."`
+	X509Root   string `xor:"who" required:"" name:"x509-root" placeholder:"FILE" help:"Or a PEM root, whose leaves may sign under their own names."`
+	SPIFFERoot string `xor:"who" required:"" name:"spiffe-root" placeholder:"FILE" help:"Or the PEM bundle of a SPIFFE trust domain."`
+
+	Operator []string `sep:"none" help:"An operator to write for, audit or be a root for. '*' is all; '' is the SDK's default."`
+
+	Issuer       []string `sep:"none" group:"For an issuer" placeholder:"PATTERN" help:"The iss values that it may use; * matches any text."`
+	Cite         []string `sep:"none" group:"For an issuer" placeholder:"OPERATOR" help:"Another operator whose capsules it may name as parents."`
+	MemoryDomain []string `sep:"none" group:"For an issuer" placeholder:"DOMAIN" help:"A memory domain that it owns."`
+	Opaque       bool     `group:"For an issuer" help:"Those domains are hashed by another system, so only their order is checked."`
+	ContentType  []string `sep:"none" group:"For an issuer" placeholder:"TYPE" help:"Another content type that it may register, or hash-envelope."`
+	Ledger       []string `sep:"none" group:"For an issuer" placeholder:"PATH" help:"A capsule-emit ledger on this machine, whose checkpoints it may post."`
+	LedgerID     []string `sep:"none" group:"For an issuer" name:"ledger-id" placeholder:"ID" help:"The same, by the ledger's log id."`
+	RateLimit    int      `group:"For an issuer" placeholder:"N" help:"Statements a second, for each server."`
+}
+
+func (policyEnrollCommand) Help() string {
+	return `Enrolling again adds to what a key may do. To take rights away, use policy apply.
+
+Examples:
+
+  logctl policy enroll --admin-key data/admin.jwk --key agent.pub.jwk --issuer 'po-agent*' --operator acme
+  logctl policy enroll --admin-key data/admin.jwk --key auditor.pub.jwk --role auditor --operator '*'
+  logctl policy enroll --admin-key data/admin.jwk --key capsule-ledger.signing_key.pem --ledger capsule-ledger`
+}
+
+// parseEnrolledKey also takes the private PEM that the SDK stores, since it
+// writes no public file. Only the public half is kept.
+func parseEnrolledKey(data []byte) (*keys.Public, error) {
+	key, err := keys.ParsePublic(data)
+	if errors.Is(err, keys.ErrPrivateMember) && bytes.Contains(data, []byte("-----BEGIN")) {
+		signer, err := keys.ParseSigner(data)
+		if err != nil {
+			return nil, err
+		}
+		return signer.Public, nil
+	}
+	return key, err
+}
+
+func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
+	grant := policy.Issuer{
+		Patterns: c.Issuer, Operators: c.Operator, Cite: c.Cite, MemoryDomains: c.MemoryDomain,
+		ContentTypes: c.ContentType, Ledgers: c.LedgerID, RateLimit: c.RateLimit,
+	}
+	for _, path := range c.Ledger {
+		id, err := ledgerID(path)
+		if err != nil {
+			return err
+		}
+		grant.Ledgers = append(grant.Ledgers, id)
+	}
+	if err := c.checkFlags(grant); err != nil {
+		return err
+	}
+	who, roots := cmp.Or(c.X509Root, c.SPIFFERoot), new(keys.Bundle)
+	if c.Key == "" {
+		if roots, err = files.Parse(who, keys.ParseBundle); err == nil && len(roots.Certificates) == 0 {
+			err = fmt.Errorf("%s holds no certificate", who)
+		}
+	} else if _, isHex := keys.ParseHex64(c.Key); isHex && !files.Exists(c.Key) {
+		grant.Key, err = keys.ParsePublic([]byte(c.Key))
+	} else {
+		grant.Key, err = files.Parse(c.Key, parseEnrolledKey)
+	}
+	if err != nil {
+		return err
+	} else if grant.Key != nil {
+		who = grant.Key.Thumbprint.String()
+	}
+
+	return c.edit(ctx, g, fmt.Sprintf("Enrolled %s as %s.", who, c.Role), func(d *policy.Document) error {
+		if grant.Key != nil && slices.Contains(d.Revoked, grant.Key.Thumbprint) {
+			return fmt.Errorf("key %s is revoked; make a new one", who)
+		} else if c.Opaque {
+			d.AddOpaqueDomains(c.MemoryDomain...)
+		}
+		switch c.Role {
+		case "admin":
+			d.AddAdmin(grant.Key)
+		case "auditor":
+			d.AddAuditor(grant.Key, c.Operator...)
+		case "delegation-root":
+			d.AddDelegationRoot(grant.Key, c.Operator...)
+		case "delegate":
+			d.AddDelegate(grant.Key)
+		default:
+			c.addIssuer(d, grant, roots)
+		}
+		return nil
+	})
+}
+
+func (c policyEnrollCommand) addIssuer(d *policy.Document, grant policy.Issuer, roots *keys.Bundle) {
+	if grant.Key != nil {
+		d.AddIssuer(grant)
+	}
+	for _, root := range roots.Certificates {
+		if c.X509Root != "" {
+			grant.X509Root = root.Raw
+		} else {
+			grant.SPIFFERoot = root.Raw
+		}
+		d.AddIssuer(grant)
+	}
+}
+
+// checkFlags refuses a flag that the role would ignore, and a role that would be useless.
+func (c policyEnrollCommand) checkFlags(grant policy.Issuer) error {
+	issuerFlags := len(slices.Concat(grant.Patterns, grant.Cite, grant.MemoryDomains, grant.ContentTypes, grant.Ledgers)) > 0 || c.RateLimit != 0 || c.Key == ""
+	scoped := c.Role == "auditor" || c.Role == "delegation-root"
+	switch {
+	case c.Opaque && len(c.MemoryDomain) == 0:
+		return errors.New("--opaque needs --memory-domain")
+	case c.Role == "issuer" && len(grant.Patterns)+len(grant.Ledgers) == 0:
+		return errors.New("an issuer needs --issuer PATTERN, or --ledger")
+	case c.Role == "issuer" && len(slices.Concat(c.Operator, c.Cite, c.MemoryDomain, c.ContentType, grant.Ledgers)) == 0 && c.RateLimit == 0:
+		return errors.New("an issuer needs something to write: --operator, --memory-domain, --content-type or --ledger")
+	case c.Role != "issuer" && issuerFlags:
+		return fmt.Errorf("role %s takes --key, and none of an issuer's flags", c.Role)
+	case scoped && len(c.Operator) == 0:
+		return fmt.Errorf("role %s needs --operator", c.Role)
+	case !scoped && c.Role != "issuer" && len(c.Operator) > 0:
+		return fmt.Errorf("role %s is not limited to operators, so it takes no --operator", c.Role)
+	}
+	return nil
+}
+
+// ledgerID is how capsule-emit names a ledger: the hash of its resolved path.
+func ledgerID(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	if err == nil {
+		absolute, err = filepath.EvalSymlinks(absolute)
+	}
+	digest := sha256.Sum256([]byte(absolute))
+	return hex.EncodeToString(digest[:]), err
+}

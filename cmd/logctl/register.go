@@ -1,0 +1,169 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/capsulelog/capsulelog/client"
+	"github.com/capsulelog/capsulelog/internal/ingest"
+	"github.com/capsulelog/capsulelog/internal/input"
+	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+type registerCommand struct {
+	signingFlags
+	Out         string   `required:"" placeholder:"DIR" help:"Where to write <capsule_id>.cose for each capsule."`
+	Follow      string   `placeholder:"LEDGER" help:"Keep registering what is appended to this ledger file or folder."`
+	ContentType string   `and:"raw" placeholder:"TYPE" help:"Sign each file as it is, with this content type."`
+	Subject     string   `and:"raw" placeholder:"SUB" help:"The sub to sign it with."`
+	Files       []string `arg:"" optional:"" sep:"none" name:"file" help:"Capsule JSON, ledgers, delegation chains, signed .cose files, folders, or - for standard input."`
+}
+
+func (registerCommand) Help() string {
+	return `Every receipt is checked before it is written. After an interruption, run the same command again.
+
+Examples:
+
+  logctl register --key agent.jwk --log-key log.vkey --out out ledger.jsonl
+  logctl register --key agent.jwk --log-key log.vkey --out out --follow capsule-ledger`
+}
+
+func (c registerCommand) Run(ctx context.Context, g *globals) error {
+	if (c.Follow == "") == (len(c.Files) == 0) || c.Follow != "" && c.ContentType != "" {
+		return errors.New("name the files to register, or give --follow alone")
+	}
+	log, err := g.client("")
+	if err != nil {
+		return err
+	}
+	tally := &registerTally{globals: g, follow: c.Follow != ""}
+	in := &ingest.Ingester{Client: log, Out: ingest.Folder(c.Out), Report: tally.report}
+	jobs, unreadable := c.readJobs()
+	needsKey := c.Follow != "" || c.ContentType != "" || slices.ContainsFunc(jobs, func(job *ingest.Job) bool { return job.Kind != input.Statement })
+	if needsKey {
+		if in.Issuer, err = c.issuer(); err != nil {
+			return err
+		}
+	}
+	for _, job := range jobs {
+		if c.ContentType != "" {
+			if job.Statement, err = in.Issuer.Sign(c.ContentType, c.Subject, job.Item.Data); err != nil {
+				return err
+			}
+		}
+	}
+	if err := in.Out.Create(); err != nil {
+		return err
+	}
+
+	if tally.total = len(jobs); c.Follow == "" {
+		err = in.Run(ctx, jobs)
+	} else {
+		log.Patience = math.MaxInt64
+		err = in.Follow(ctx, c.Follow)
+	}
+	return tally.finish(c.Out, unreadable, err)
+}
+
+// readJobs reports the files that it cannot read, and goes on with the others.
+func (c registerCommand) readJobs() (jobs []*ingest.Job, unreadable int) {
+	groups, err := input.Find(c.Files)
+	if err != nil {
+		warn("%v", err)
+		return nil, 1
+	}
+	for _, group := range groups {
+		source := &input.Source{Items: []input.Item{{File: group[0]}}}
+		if c.ContentType == "" {
+			source, err = group.Read()
+		} else {
+			source.Items[0].Data, err = input.ReadFile(group[0])
+		}
+		if err != nil {
+			warn("%v", err)
+			unreadable++
+			continue
+		}
+		jobs = append(jobs, ingest.Jobs(source)...)
+	}
+	return jobs, unreadable
+}
+
+type registerTally struct {
+	*globals
+	progress
+	follow                     bool
+	total, registered, refused int
+}
+
+// registerLine is a line of --json output.
+type registerLine struct {
+	OK        bool    `json:"ok"`
+	File      string  `json:"file"`
+	Line      int     `json:"line,omitzero"`
+	CapsuleID string  `json:"capsule_id,omitempty"`
+	EntryID   string  `json:"entry_id,omitempty"`
+	Index     *uint64 `json:"index,omitzero"`
+	Out       string  `json:"out,omitempty"`
+	Check     string  `json:"check,omitempty"`
+	Code      string  `json:"code,omitempty"`
+	Error     string  `json:"error,omitempty"`
+}
+
+func (t *registerTally) report(jobs []*ingest.Job) error {
+	for _, job := range jobs {
+		line := registerLine{OK: job.Err == nil, File: job.Item.File, Line: job.Item.Line, CapsuleID: job.CapsuleID}
+		if job.Err == nil {
+			t.registered++
+		} else {
+			t.refused++
+			t.clear()
+			outcome := "refused"
+			if errors.Is(job.Err, client.ErrUnverified) {
+				outcome = "not saved"
+			}
+			warn("%v: %s: %v", job.Item, outcome, job.Err)
+			line.Error = job.Err.Error()
+		}
+		if p, ok := errors.AsType[*wire.Problem](job.Err); ok {
+			line.Check, line.Code = p.Check, p.Code
+		} else if f, ok := errors.AsType[*finding.Finding](job.Err); ok {
+			line.Check, line.Code = string(f.Check.Group()), f.Code
+		}
+		if t.JSON {
+			if line.OK {
+				line.EntryID, line.Index, line.Out = job.Statement.ID().String(), &job.Index, job.Saved
+			}
+			if err := printJSON(t.globals, line); err != nil {
+				return err
+			}
+		} else if line.OK && (t.follow || t.total == 1) {
+			t.printf("%v is entry %d: %s", job.Item, job.Index, job.Saved)
+		}
+	}
+	if !t.follow {
+		t.update("registering", uint64(t.registered+t.refused), uint64(t.total))
+	}
+	return t.out.Flush()
+}
+
+func (t *registerTally) finish(out string, unreadable int, err error) error {
+	if t.clear(); !t.JSON {
+		t.printf("Registered %d, refused %d. The receipts are in %s.", t.registered, t.refused, out)
+	}
+	switch left := t.total - t.registered - t.refused; {
+	case err != nil && left > 0:
+		return fmt.Errorf("%d not registered yet, so run the same command again: %v", left, err) //nolint:errorlint // whatever the cause, the job is not done
+	case err != nil:
+		return err
+	case unreadable > 0:
+		return fmt.Errorf("%d of the inputs could not be read", unreadable)
+	case t.refused > 0:
+		return errReported
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/capsulelog/capsulelog/client"
+	"github.com/capsulelog/capsulelog/internal/inert"
+	"github.com/capsulelog/capsulelog/internal/ingest"
+	"github.com/capsulelog/capsulelog/internal/search"
+	"github.com/capsulelog/capsulelog/internal/view"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+type searchCommand struct {
+	Key string `required:"" placeholder:"FILE" help:"A reader's private key."`
+
+	CapsuleID     *string `group:"Filters" name:"capsule-id" placeholder:"ID" help:"The capsule with this id."`
+	ActionID      *string `group:"Filters" name:"action-id" placeholder:"ID" help:"Capsules, outcomes and chains about this action."`
+	Issuer        *string `group:"Filters" placeholder:"ISS" help:"Signed under this iss."`
+	Operator      *string `group:"Filters" placeholder:"NAME" help:"Of this operator."`
+	Developer     *string `group:"Filters" placeholder:"NAME" help:"By this agent."`
+	VerdictClass  *string `group:"Filters" placeholder:"CLASS" help:"With this verdict, such as executed or blocked."`
+	EffectStatus  *string `group:"Filters" placeholder:"STATUS" help:"With this effect status, such as confirmed."`
+	MemoryDomain  *string `group:"Filters" placeholder:"DOMAIN" help:"The roots of this memory domain."`
+	MemoryRoot    *string `group:"Filters" placeholder:"ROOT" help:"The statement that covers this memory root."`
+	AuthzRef      *string `group:"Filters" placeholder:"REF" help:"The delegation chain with this reference."`
+	Kind          *string `group:"Filters" placeholder:"KIND" help:"capsule, outcome, memory_root, delegation, ledger_checkpoint, policy or other."`
+	Since         *string `group:"Filters" placeholder:"TIME" help:"From this date or RFC 3339 time: a capsule's own, or else when it was logged."`
+	Until         *string `group:"Filters" placeholder:"TIME" help:"Before this date or time."`
+	AncestorsOf   *string `group:"Filters" placeholder:"ID" help:"A capsule's ancestors, nearest first."`
+	DescendantsOf *string `group:"Filters" placeholder:"ID" help:"A capsule's descendants."`
+	ChildrenOf    *string `group:"Filters" placeholder:"ID" help:"A capsule's children."`
+	Open          bool    `group:"Filters" help:"Blocked or deferred capsules that nothing has closed."`
+
+	Newest bool   `help:"Newest first."`
+	Limit  int    `placeholder:"N" help:"Stop after this many (default: all)."`
+	Cursor string `help:"Go on from where a --limit stopped."`
+	Format string `default:"table" enum:"table,json,csv" help:"table, json (JSON Lines) or csv."`
+	Out    string `placeholder:"DIR" help:"Also write each hit as a file that verifies offline."`
+}
+
+func (searchCommand) Help() string {
+	return `What is shown comes from statements whose receipts were checked. That nothing is missing is the log's word; audit --replay checks that.
+
+Examples:
+
+  logctl search --key auditor.jwk --log-key log.vkey --operator acme --open
+  logctl search --key auditor.jwk --log-key log.vkey --developer po-agent@1 --since 2026-12-01 --format csv > december.csv`
+}
+
+func (c searchCommand) parameters() url.Values {
+	values := url.Values{}
+	for name, value := range map[string]*string{
+		"capsule_id": c.CapsuleID, "action_id": c.ActionID, "issuer": c.Issuer, "operator": c.Operator, "developer": c.Developer,
+		"verdict_class": c.VerdictClass, "effect_status": c.EffectStatus, "memory_domain": c.MemoryDomain, "memory_root": c.MemoryRoot,
+		"authz_ref": c.AuthzRef, "kind": c.Kind, "since": c.Since, "until": c.Until,
+		"ancestors_of": c.AncestorsOf, "descendants_of": c.DescendantsOf, "children_of": c.ChildrenOf,
+	} {
+		if value != nil {
+			values.Set(name, *value)
+		}
+	}
+	if c.Open {
+		values.Set("open", "true")
+	}
+	if c.Newest {
+		values.Set("order", "newest")
+	}
+	return values
+}
+
+func (c searchCommand) Run(ctx context.Context, g *globals) error {
+	log, err := g.client(c.Key)
+	if err != nil {
+		return err
+	}
+	parameters, out := c.parameters(), ingest.Folder(c.Out)
+	if _, err := search.Parse(parameters); err != nil {
+		return err
+	} else if out != "" {
+		if err := out.Create(); err != nil {
+			return err
+		}
+	}
+	write := map[string]func(*globals, []client.Hit, bool) error{"table": writeTable, "csv": writeCSV, "json": writeJSON}[c.Format]
+	if g.JSON {
+		write = writeJSON
+	}
+	for shown, cursor, first := 0, c.Cursor, true; first || cursor != ""; first = false {
+		pageSize := wire.MaxBatch
+		if c.Limit > 0 {
+			pageSize = min(pageSize, c.Limit-shown)
+		}
+		if pageSize <= 0 {
+			warn("there are more; go on with --cursor=%s", cursor)
+			break
+		}
+		parameters.Set("limit", strconv.Itoa(pageSize))
+		var hits []client.Hit
+		if hits, cursor, err = log.Search(ctx, parameters, cursor); err != nil {
+			return err
+		}
+		for _, hit := range hits {
+			if out != "" {
+				if _, err := out.Save(hit.Report.Statement, hit.ID); err != nil {
+					return err
+				}
+			}
+		}
+		if shown += len(hits); len(hits) == 0 {
+			cursor = ""
+		}
+		if err := write(g, hits, first); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeJSON(g *globals, hits []client.Hit, _ bool) error {
+	for _, hit := range hits {
+		hit.Statement = nil
+		if err := printJSON(g, hit.Hit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeTable(g *globals, hits []client.Hit, first bool) error {
+	if first && len(hits) == 0 {
+		g.printf("Nothing that this key may read matches.")
+		return nil
+	}
+	table := tabwriter.NewWriter(g.out, 0, 0, 2, ' ', 0)
+	if first {
+		fmt.Fprintln(table, "INDEX\tTIME\tOPERATOR\tAGENT\tACTION\tVERDICT\tEFFECT\tID")
+	}
+	for _, hit := range hits {
+		row := view.RowOf(hit.Hit)
+		if hit.Open {
+			row.Verdict += " (open)"
+		}
+		cells := []string{strconv.FormatUint(hit.Index, 10), row.Time, hit.Operator, row.Agent, row.What, row.Verdict, hit.EffectStatus, cmp.Or(hit.ID, hit.EntryID.String())}
+		for i, cell := range cells {
+			cells[i] = inert.Text(view.Clip(cmp.Or(cell, "-"), 64))
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}
+
+func writeCSV(g *globals, hits []client.Hit, first bool) error {
+	table := csv.NewWriter(g.out)
+	var rows [][]string
+	if first {
+		rows = append(rows, []string{
+			"index", "logged_at", "open", "entry_id", "kind", "issuer", "subject", "capsule_id", "timestamp", "operator", "developer", "action_id",
+			"verdict_class", "effect_type", "effect_status", "parent_capsule_id", "relation", "authz_ref", "memory_domain", "memory_root",
+		})
+	}
+	for _, hit := range hits {
+		root := ""
+		if hit.MemoryRoot != (keys.Digest{}) {
+			root = hit.MemoryRoot.String()
+		}
+		row := []string{strconv.FormatUint(hit.Index, 10), hit.LoggedAt.Format(time.RFC3339), strconv.FormatBool(hit.Open)}
+		for _, text := range []string{
+			hit.EntryID.String(), hit.Kind, hit.Issuer, hit.Subject, hit.ID, hit.Timestamp, hit.Operator, hit.Developer, hit.ActionID,
+			hit.VerdictClass, hit.EffectType, hit.EffectStatus, hit.Parent, hit.Relation, hit.AuthzRef, hit.MemoryDomain, root,
+		} {
+			row = append(row, inert.Cell(text))
+		}
+		rows = append(rows, row)
+	}
+	return table.WriteAll(rows)
+}

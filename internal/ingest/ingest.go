@@ -1,0 +1,163 @@
+// Package ingest registers whole ledgers: it signs, orders, sends and saves,
+// with all four overlapping.
+package ingest
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/capsulelog/capsulelog/client"
+	"github.com/capsulelog/capsulelog/internal/input"
+	"github.com/capsulelog/capsulelog/internal/parallel"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/delegation"
+	"github.com/capsulelog/capsulelog/verify/statement"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+// Job is one thing to register, and then its fate.
+type Job struct {
+	Item input.Item
+	Kind input.Kind
+	// Statement is set beforehand for what the caller has signed itself.
+	Statement *statement.Statement
+
+	CapsuleID string
+	Index     uint64
+	Saved     string // the file that holds it with its receipt
+	Err       error  // why it was refused
+
+	parent string
+}
+
+// Ingester registers with one log.
+type Ingester struct {
+	Client *client.Client
+	// Issuer is nil if everything is signed already.
+	Issuer *client.Issuer
+	Out    Folder
+	// Report gets every job once it has an answer, from one goroutine.
+	Report func([]*Job) error
+}
+
+// Jobs returns the work in a source.
+func Jobs(source *input.Source) []*Job {
+	jobs := make([]*Job, len(source.Items))
+	for i, item := range source.Items {
+		jobs[i] = &Job{Item: item, Kind: source.Kind}
+	}
+	return jobs
+}
+
+// Run registers jobs, parents first. A refusal goes to Report and stops
+// nothing. After an error, running the same jobs again is safe.
+func (in *Ingester) Run(ctx context.Context, jobs []*Job) error {
+	group, groupCtx := errgroup.WithContext(ctx)
+	signed, answered := make(chan []*Job, 1), make(chan []*Job, 1)
+	group.Go(func() error {
+		defer close(signed)
+		var order ordering
+		for batch := range slices.Chunk(jobs, wire.MaxBatch) {
+			parallel.For(len(batch), func(i int) { batch[i].Err = in.sign(batch[i]) })
+			if err := send(groupCtx, signed, order.add(batch)); err != nil {
+				return err
+			}
+		}
+		return send(groupCtx, signed, order.rest())
+	})
+	group.Go(func() error {
+		defer close(answered)
+		for batch := range signed {
+			done, err := in.register(groupCtx, batch)
+			// Receipts that did arrive are saved, whatever happened next.
+			if answered <- done; err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	group.Go(func() error {
+		defer func() {
+			for range answered { // unblocks the sender
+			}
+		}()
+		return in.saveAll(answered)
+	})
+	return group.Wait()
+}
+
+func send(ctx context.Context, to chan<- []*Job, jobs []*Job) error {
+	for batch := range slices.Chunk(jobs, wire.MaxBatch) {
+		select {
+		case to <- batch:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (in *Ingester) sign(job *Job) (err error) {
+	switch {
+	case job.Statement != nil:
+		return nil
+	case job.Kind == input.Statement:
+		if job.Statement, err = statement.Parse(job.Item.Data); err == nil {
+			summary := verify.Summarize(job.Statement)
+			job.CapsuleID, job.parent = summary.ID, summary.Parent
+		}
+		return err
+	case job.Kind == input.Delegation:
+		chain, err := delegation.Parse(job.Item.Data)
+		if err == nil {
+			job.Statement, err = in.Issuer.SignDelegation(chain)
+		}
+		return err
+	case job.Kind == input.Capsule || job.Kind == input.Ledger:
+		s, c, err := in.Issuer.SignCapsule(job.Item.Data)
+		job.Statement, job.CapsuleID, job.parent = s, c.ID, c.Parent
+		return err
+	}
+	return errors.New("this is not a capsule; to register it as it is, give --content-type and --subject")
+}
+
+// register returns the jobs that got an answer.
+func (in *Ingester) register(ctx context.Context, batch []*Job) (done []*Job, err error) {
+	var sent []*Job
+	var statements []*statement.Statement
+	for _, job := range batch {
+		if job.Err == nil {
+			sent, statements = append(sent, job), append(statements, job.Statement)
+		}
+	}
+	results, err := in.Client.RegisterAll(ctx, statements)
+	for i, result := range results {
+		job := sent[i]
+		if job.Statement, job.Err = result.Statement, result.Err; result.Inclusion != nil {
+			job.Index = result.Inclusion.Index
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(batch), func(job *Job) bool { return job.Err == nil && job.Statement == nil }), err
+}
+
+func (in *Ingester) saveAll(answered <-chan []*Job) (err error) {
+	for batch := range answered {
+		for _, job := range batch {
+			if job.Err != nil {
+				continue
+			} else if job.Saved, err = in.Out.Save(job.Statement, job.CapsuleID); err != nil {
+				return err
+			}
+		}
+		if err := in.Report(batch); err != nil {
+			return err
+		}
+		for _, job := range batch {
+			job.Statement = nil // the caller keeps the jobs, and need not keep these
+		}
+	}
+	return nil
+}
