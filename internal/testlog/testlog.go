@@ -1,0 +1,127 @@
+// Package testlog runs a real log, with its API, inside a test.
+package testlog
+
+import (
+	"log/slog"
+	"net/http/httptest"
+	"sync"
+	"testing"
+
+	"github.com/capsulelog/capsulelog/client"
+	"github.com/capsulelog/capsulelog/internal/api"
+	"github.com/capsulelog/capsulelog/internal/datadir"
+	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/internal/fixture"
+	"github.com/capsulelog/capsulelog/internal/web"
+	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/verify/statement"
+)
+
+// Log is a running log and its admin.
+type Log struct {
+	*register.Registrar
+	Folder datadir.Folder
+	URL    string
+	Key    *receipts.LogKey
+	Admin  *keys.Signer
+	// Stop may be called early; the end of the test does it anyway.
+	Stop func()
+
+	t testing.TB
+}
+
+// Start makes a new log in a database, or in SQLite if that is "". Its index
+// segments are tiny, so that every test also exercises sealed ones.
+func Start(t testing.TB, database string) *Log {
+	t.Helper()
+	return Open(t, datadir.Folder{Dir: t.TempDir(), Database: database, Config: log.Config{SegmentSize: 8}})
+}
+
+// Open serves the log in a folder, making one if there is none.
+func Open(t testing.TB, folder datadir.Folder) *Log {
+	t.Helper()
+	logger := slog.New(slog.DiscardHandler)
+	folder.Config.Logger = logger
+	registrar, _, err := folder.Open(t.Context())
+	fixture.Check(t, err)
+	server := httptest.NewServer(api.New(registrar, web.New(registrar, logger), logger))
+	l := &Log{Registrar: registrar, Folder: folder, URL: server.URL, Key: registrar.Log.Key(), t: t}
+	l.Admin, _ = files.Parse(folder.Path(datadir.AdminKey), keys.ParseSigner) // a second server has none
+	l.Stop = sync.OnceFunc(func() {
+		server.Close()
+		fixture.Check(t, registrar.Log.Close())
+	})
+	t.Cleanup(l.Stop)
+	return l
+}
+
+// Client returns a client that reads with a key, which may be nil, and never retries.
+func (l *Log) Client(reader *keys.Signer) *client.Client {
+	c := fixture.Must(client.New(l.URL, l.Key))
+	c.Reader, c.Patience = reader, 0
+	return c
+}
+
+// Edit changes the policy.
+func (l *Log) Edit(edit func(*policy.Document)) {
+	l.t.Helper()
+	_, err := l.Client(nil).EditPolicy(l.t.Context(), l.Admin, func(d *policy.Document) error {
+		edit(d)
+		return nil
+	})
+	fixture.Check(l.t, err)
+}
+
+// Enroll makes a new issuer with a grant. Without patterns, it may use any iss.
+func (l *Log) Enroll(grant policy.Issuer) *client.Issuer {
+	l.t.Helper()
+	signer := fixture.Key()
+	if grant.Key = signer.Public; grant.Patterns == nil {
+		grant.Patterns = []string{"*"}
+	}
+	l.Edit(func(d *policy.Document) { d.AddIssuer(grant) })
+	return &client.Issuer{Signer: signer}
+}
+
+// Issuer enrols a new issuer for some operators.
+func (l *Log) Issuer(operators ...string) *client.Issuer {
+	l.t.Helper()
+	return l.Enroll(policy.Issuer{Operators: operators})
+}
+
+// Auditor enrols a new auditor of some operators.
+func (l *Log) Auditor(operators ...string) *keys.Signer {
+	l.t.Helper()
+	signer := fixture.Key()
+	l.Edit(func(d *policy.Document) { d.AddAuditor(signer.Public, operators...) })
+	return signer
+}
+
+// Sign returns the statement of a valid capsule.
+func Sign(issuer *client.Issuer, doc fixture.Doc) *statement.Statement {
+	s, _, err := issuer.SignCapsule(doc.Sealed())
+	return fixture.Must(s, err)
+}
+
+// Add registers capsules that must be admitted, and returns them with their receipts.
+func (l *Log) Add(issuer *client.Issuer, docs ...fixture.Doc) []*statement.Statement {
+	l.t.Helper()
+	statements := make([]*statement.Statement, len(docs))
+	for i, doc := range docs {
+		statements[i] = Sign(issuer, doc)
+	}
+	results, err := l.Client(nil).RegisterAll(l.t.Context(), statements)
+	fixture.Check(l.t, err)
+	for i, result := range results {
+		fixture.Check(l.t, result.Err)
+		statements[i] = result.Statement
+	}
+	return statements
+}
+
+// Size returns the number of entries.
+func (l *Log) Size() uint64 { return fixture.Must(l.Log.Refresh(l.t.Context())).Size }
