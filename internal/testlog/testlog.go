@@ -2,10 +2,14 @@
 package testlog
 
 import (
+	"bytes"
+	"io"
 	"log/slog"
+	"net/http"
 	"net/http/httptest"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/api"
@@ -19,6 +23,7 @@ import (
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
 	"github.com/capsulelog/capsulelog/verify/statement"
+	"github.com/capsulelog/capsulelog/wire"
 )
 
 // Log is a running log and its admin.
@@ -121,6 +126,25 @@ func (l *Log) Add(issuer *client.Issuer, docs ...fixture.Doc) []*statement.State
 		statements[i] = result.Statement
 	}
 	return statements
+}
+
+// Answer is an HTTP response.
+type Answer struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Do makes one request, with a reader's token unless reader is nil.
+func (l *Log) Do(method, path string, body []byte, reader *keys.Signer) Answer {
+	request := fixture.Must(http.NewRequestWithContext(l.t.Context(), method, l.URL+path, bytes.NewReader(body)))
+	if reader != nil {
+		request.Header.Set("Authorization", "Bearer "+fixture.Must(wire.NewToken(reader, l.Key.Origin, time.Now(), time.Minute)))
+	}
+	response, err := http.DefaultClient.Do(request)
+	fixture.Check(l.t, err)
+	defer response.Body.Close()
+	return Answer{response.StatusCode, response.Header, fixture.Must(io.ReadAll(response.Body))}
 }
 
 // Size returns the number of entries.
