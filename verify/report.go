@@ -75,6 +75,12 @@ type Logged struct {
 	Inclusion *receipts.Inclusion `json:"-"`
 }
 
+// precedes reports whether both places are in one log, and l is not the later.
+// Only a capsulelog signs the tree's size, without which an index proves nothing.
+func (l *Logged) precedes(other *Logged) bool {
+	return l != nil && other != nil && l.Inclusion.Capsulelog && other.Inclusion.Capsulelog && l.Origin == other.Origin && l.Index <= other.Index
+}
+
 // Authority is what a delegation chain grants.
 type Authority struct {
 	Ref       string    `json:"authz_ref"`

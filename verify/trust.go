@@ -121,11 +121,15 @@ func (t *Trust) IsRevoked(thumbprint keys.Digest) bool {
 }
 
 func (t *Trust) isListed(thumbprint keys.Digest) bool {
-	if len(t.revoked) == 0 {
-		return false
+	is := func(key *keys.Public) bool { return key != nil && key.Thumbprint == thumbprint }
+	// One key can have several kids, so each name is resolved to its key.
+	for name := range t.revoked {
+		if is(t.byKeyID[name]) || t.policy != nil && is(t.policy.Key([]byte(name))) {
+			return true
+		}
 	}
-	key := cmp.Or(t.key(thumbprint), t.delegationRoots[thumbprint].Key)
-	return t.revoked[thumbprint.String()] || key != nil && key.ID != "" && t.revoked[key.ID]
+	root := t.delegationRoots[thumbprint].Key
+	return len(t.revoked) > 0 && t.revoked[thumbprint.String()] || root != nil && root.ID != "" && t.revoked[root.ID]
 }
 
 // IsDelegate implements delegation.Pins.
@@ -238,7 +242,7 @@ func (t *Trust) authorize(r *Report, key *keys.Public) (method string, err error
 		return "", finding.Errorf(finding.Issuer, "key_untrusted", "the policy has another key under this kid")
 	}
 	if id.Revoked {
-		if r.Log == nil || t.policyPlace == nil || r.Log.Origin == "" || r.Log.Origin != t.policyPlace.Origin || r.Log.Index > t.policyPlace.Index {
+		if !r.Log.precedes(t.policyPlace) {
 			return "", finding.Errorf(finding.Issuer, "key_revoked", "key %v is revoked, and no receipt shows that the statement was logged earlier", key.Thumbprint)
 		}
 		r.Findings.Note(finding.Issuer, "key_revoked_later", "the key is revoked in a policy that was logged after this statement")

@@ -154,7 +154,8 @@ func (v *Verifier) checkCapsule(ctx context.Context, r *Report) {
 
 // upgrade is the only place where a capsule becomes anchored.
 func (r *Report) upgrade() {
-	if !r.Passed(finding.Signature, finding.Class1, finding.Receipt) || r.Checks[finding.Issuer] == Failed || r.Checks[finding.Profile] == Failed {
+	failed := func(check finding.Check) bool { return r.Checks[check] == Failed }
+	if !r.Passed(finding.Signature, finding.Class1, finding.Receipt) || failed(finding.Issuer) || failed(finding.Profile) || failed(finding.Witnesses) {
 		return
 	}
 	r.Derived.Attestation = capsule.Anchored

@@ -16,6 +16,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/input"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify/jcs"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
@@ -93,10 +94,12 @@ func inspect(g *globals, path string, data []byte) error {
 	for _, certificate := range chain {
 		i.Certificates = append(i.Certificates, fmt.Sprintf("%v, issued by %v, until %s", certificate.Subject, certificate.Issuer, view.Time(certificate.NotAfter)))
 	}
-	for _, content := range []jsontext.Value{s.Capsule, s.Payload} {
-		if content.IsValid() {
-			i.Content = content.Clone()
-		}
+	content := s.Payload
+	if s.ContentType == statement.TypeCapsuleID { // no other type binds the collateral
+		content = s.Capsule
+	}
+	if _, err := jcs.Parse(content); err == nil { // its depth limit bounds the indentation
+		i.Content = slices.Clone(content)
 	}
 	for _, receipt := range s.Receipts {
 		i.Receipts = append(i.Receipts, inspectReceipt(receipt))

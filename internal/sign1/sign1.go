@@ -85,11 +85,15 @@ func (m Message) Headers(understood ...int64) (protected, unprotected strictcbor
 	var critical []strictcbor.Raw
 	if err := strictcbor.Optional(protected, LabelCritical, &critical); err != nil {
 		return nil, nil, fmt.Errorf("protected header: %w", err)
+	} else if strictcbor.Has(unprotected, LabelCritical) || strictcbor.Has(protected, LabelCritical) && len(critical) == 0 {
+		return nil, nil, errors.New("crit (2) must be protected, and must list a label")
 	}
 	for _, raw := range critical {
 		var label int64
 		if strictcbor.Decode(raw, &label) != nil || !slices.Contains(understood, label) {
 			return nil, nil, errors.New("the header marks as critical a label that is not understood")
+		} else if !strictcbor.Has(protected, label) {
+			return nil, nil, fmt.Errorf("critical label %d is not in the protected header", label)
 		}
 	}
 	return protected, unprotected, nil

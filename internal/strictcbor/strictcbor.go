@@ -92,7 +92,7 @@ func Decode[T Item](data []byte, into *T) error {
 	case *[]Raw:
 		fits, want = Is(data, Array), "an array"
 	case *Map:
-		fits, want = Is(data, Mapping), "a map"
+		return decodeMap(data, into)
 	case *[][]byte:
 		return decodeByteStrings(data, into)
 	}
@@ -100,6 +100,22 @@ func Decode[T Item](data []byte, into *T) error {
 		return errors.New("not " + want)
 	}
 	return decoder.Unmarshal(data, into)
+}
+
+func decodeMap(data []byte, into *Map) error {
+	if !Is(data, Mapping) {
+		return errors.New("not a map")
+	} else if err := decoder.Unmarshal(data, into); err != nil {
+		return err
+	}
+	for label := range *into {
+		switch label.(type) {
+		case int64, string:
+		default:
+			return errors.New("a label is neither an integer nor text")
+		}
+	}
+	return nil
 }
 
 func decodeByteStrings(data []byte, into *[][]byte) error {

@@ -7,7 +7,12 @@ import (
 	"github.com/capsulelog/capsulelog/verify/jcs"
 )
 
-const ownReferenceType = "agent-action-capsule"
+const (
+	ownReferenceType = "agent-action-capsule"
+	// maxReferenceFindings ends the list once it holds an error. Three bytes
+	// of input can make three findings.
+	maxReferenceFindings = 1024
+)
 
 // references returns the findings about format 4's references, which belong
 // to checks 1, 6 and 8.
@@ -18,11 +23,16 @@ func (k *checker) references() (f finding.List) {
 	} else if !references.Is(jcs.Array) {
 		f.Fail("1", "references_malformed", "references must be an array")
 	}
+	failed := false
 	for i, ref := range references.Elements() {
+		before := len(f)
 		if ref.Is(jcs.Object) {
 			k.reference(&f, i, &ref)
 		} else {
 			f.Fail("1", "reference_malformed", "references[%d] must be an object", i)
+		}
+		if failed = failed || f[before:].Err() != nil; failed && len(f) >= maxReferenceFindings {
+			break
 		}
 	}
 	return f

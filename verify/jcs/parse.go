@@ -33,12 +33,17 @@ type parser struct {
 	open    []Value // items of the containers being read, innermost last
 }
 
+// maxPooled keeps the buffers of one huge input from staying in the pool.
+const maxPooled = 64 << 10
+
 var parsers = sync.Pool{New: func() any { return new(parser) }}
 
 // Parse reads exactly one JSON value.
 func Parse(data []byte) (*Value, error) {
 	p := parsers.Get().(*parser)
-	defer parsers.Put(p)
+	if len(data) <= maxPooled {
+		defer parsers.Put(p)
+	}
 	p.input, p.source, p.open = *bytes.NewBuffer(data), string(data), p.open[:0]
 	// Repeated names are found by sortMembers, where they cost nothing.
 	p.decoder.Reset(&p.input, jsontext.AllowDuplicateNames(true))

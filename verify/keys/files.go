@@ -108,7 +108,16 @@ func ParseSigner(data []byte) (*Signer, error) {
 	if err != nil || !ok {
 		return nil, errors.New("no private key found: want a private JWK or an unencrypted PEM private key")
 	}
-	return NewSigner(signer)
+	s, err := NewSigner(signer)
+	if err != nil {
+		return nil, err
+	}
+	// A JWK states its public half, and nothing else ties that to the secret.
+	probe := []byte("capsulelog key check")
+	if signature, err := s.Sign(probe); err != nil || !s.Public.Verify(probe, signature) {
+		return nil, errors.New("the private key does not match its public half")
+	}
+	return s, nil
 }
 
 func parsePrivate(data []byte) (crypto.PrivateKey, error) {

@@ -66,6 +66,8 @@ func NewPublic(key crypto.PublicKey) (_ *Public, err error) {
 	case *rsa.PublicKey:
 		if bits := key.N.BitLen(); bits < 2048 || bits > 8192 {
 			return nil, fmt.Errorf("the RSA key has %d bits, want 2048 to 8192", bits)
+		} else if key.E < 3 || key.E%2 == 0 {
+			return nil, errors.New("the RSA key's exponent must be odd and at least 3")
 		}
 		exponent := big.NewInt(int64(key.E)).Bytes()
 		p.Algorithm, p.jwk = PS256, fmt.Sprintf(`{"e":%q,"kty":"RSA","n":%q}`, EncodeBase64(exponent), EncodeBase64(key.N.Bytes()))

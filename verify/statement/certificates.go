@@ -25,6 +25,10 @@ func (c certificates) MarshalCBOR() ([]byte, error) {
 	return strictcbor.Encode([][]byte(c)), nil
 }
 
+// IsZero keeps an empty chain out of the unprotected map, where its label
+// would clash with a protected chain.
+func (c certificates) IsZero() bool { return len(c) == 0 }
+
 func parseCertificates(m strictcbor.Map, chain *[][]byte) error {
 	if strictcbor.Is(m[labelX5Chain], strictcbor.Bytes) {
 		*chain = make([][]byte, 1)

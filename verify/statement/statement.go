@@ -69,7 +69,7 @@ type Collateral struct {
 	Envelopes [][]byte `cbor:"envelopes,omitempty"`
 	IssuerKey []byte   `cbor:"issuer_key,omitempty"` // a public JWK
 	// Certificates is an unprotected x5chain, bound by a protected x5t.
-	Certificates certificates `cbor:"33,keyasint,omitempty"`
+	Certificates certificates `cbor:"33,keyasint,omitzero"`
 	Receipts     [][]byte     `cbor:"394,keyasint,omitempty"`
 }
 
@@ -186,6 +186,8 @@ func (s *Statement) CheckHeader() error {
 		return fail("issuer_too_long", fmt.Sprintf("iss is longer than the limit of %d bytes", maxIssuer))
 	case len(s.KeyID) == 0 && !s.NamesCertificate():
 		return fail("key_not_named", "the protected header needs kid, x5chain or x5t")
+	case strictcbor.Has(s.protected, labelReceipts):
+		return fail("receipts_protected", "label 394 belongs in the unprotected map, where the receipt will go")
 	case s.ContentType == TypeHashEnvelope:
 		var algorithm int64
 		err := strictcbor.Required(s.protected, labelHashAlg, &algorithm)
