@@ -50,7 +50,7 @@ func (a *Auditor) mirror(ctx context.Context, present Head) error {
 			tiles = append(tiles, t.unfinished()...)
 		}
 		a.progress("mirror", t.tree.End()-start, present.Tree.Size-start)
-		return a.writeTiles(ctx, tiles, present.leaves)
+		return errors.Join(a.writeTiles(tiles, present.leaves), ctx.Err())
 	}); err != nil {
 		return err
 	}
@@ -84,8 +84,8 @@ func (a *Auditor) mirroredTiling() (*tiling, error) {
 	return resumeTiling(rows, tree)
 }
 
-func (a *Auditor) writeTiles(ctx context.Context, tiles []tile, leaves string) error {
-	return inParallel(ctx, len(tiles), func(_ context.Context, i int) error {
+func (a *Auditor) writeTiles(tiles []tile, leaves string) error {
+	return inParallel(len(tiles), func(i int) error {
 		t := tiles[i]
 		if err := a.writeMirrored(layout.TilePath(t.level, t.index, t.width()), t.hashes); err != nil || t.level > 0 {
 			return err

@@ -2,12 +2,14 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/transparency-dev/merkle/compact"
 	"github.com/transparency-dev/merkle/rfc6962"
@@ -115,7 +117,7 @@ func (a *Auditor) download(ctx context.Context, t *tiling, want receipts.Tree, l
 		at := t.tree.End()
 		first := at / tileWidth
 		bundles := make([][]byte, min(tilesAtOnce, (want.Size-1)/tileWidth-first+1))
-		if err := inParallel(ctx, len(bundles), func(ctx context.Context, i int) (err error) {
+		if err := inParallel(len(bundles), func(i int) (err error) {
 			bundles[i], err = a.fetchBundle(ctx, first+uint64(i), want.Size)
 			return err
 		}); err != nil {
@@ -130,7 +132,7 @@ func (a *Auditor) download(ctx context.Context, t *tiling, want receipts.Tree, l
 		if t.tree.End() == want.Size {
 			tiles = append(tiles, t.unfinished()...)
 		}
-		if err := inParallel(ctx, len(tiles), func(ctx context.Context, i int) error { return a.checkTile(ctx, tiles[i]) }); err != nil {
+		if err := inParallel(len(tiles), func(i int) error { return a.checkTile(ctx, tiles[i]) }); err != nil {
 			return err
 		} else if _, err := leaves.WriteAt(ids, int64(at*hashSize)); err != nil {
 			return err
@@ -164,13 +166,21 @@ func firstDifference(a, b []byte) (uint64, bool) {
 	return 0, false
 }
 
-func inParallel(ctx context.Context, n int, work func(ctx context.Context, i int) error) error {
-	group, ctx := errgroup.WithContext(ctx)
+// inParallel returns the error of the lowest i, which names the earliest fault.
+func inParallel(n int, work func(i int) error) error {
+	var group errgroup.Group
+	var failed atomic.Bool
+	errs := make([]error, n)
 	group.SetLimit(fetchers)
-	for i := range n {
-		group.Go(func() error { return work(ctx, i) })
+	for i := 0; i < n && !failed.Load(); i++ {
+		group.Go(func() error {
+			if errs[i] = work(i); errs[i] != nil {
+				failed.Store(true)
+			}
+			return nil
+		})
 	}
-	return group.Wait()
+	return cmp.Or(append(errs, group.Wait())...)
 }
 
 // fetchTile returns a tile of exactly the given width. A static copy may have

@@ -37,6 +37,7 @@ type cli struct {
 	Token      tokenCommand      `cmd:"" help:"Print a token for reading through the API or the web pages."`
 	Memory     memoryCommand     `cmd:"" help:"Keep a memory chain and register its roots."`
 	Delegate   delegateCommand   `cmd:"" help:"Create or extend a delegation chain."`
+	Example    exampleCommand    `cmd:"" help:"Print a small ledger of capsules to try things with."`
 	Completion completionCommand `cmd:"" help:"Print a shell's completion script."`
 }
 

@@ -104,7 +104,7 @@ func welcome(folder datadir.Folder, registrar *register.Registrar, url string) {
   %s   the verifier key: give it to everyone who checks receipts
   %s  the admin key, which decides who may write and read
 
-Nobody may write yet. In another terminal:
+Nobody may write yet. In another terminal (in a checkout, first: go install ./cmd/logctl):
 
 `, registrar.Log.Key().Origin, database, folder.Path(datadir.PrivateKey), verifier, admin)
 	if url != "http://127.0.0.1:8080" && url != "" {
@@ -112,7 +112,8 @@ Nobody may write yet. In another terminal:
 	}
 	fmt.Printf(`  logctl keygen --out agent.jwk
   logctl policy enroll --admin-key %q --key agent.pub.jwk --issuer 'po-agent*' --operator acme
-  logctl register --key agent.jwk --log-key %q --out out examples/ledger.jsonl
+  logctl example > ledger.jsonl
+  logctl register --key agent.jwk --log-key %q --out out ledger.jsonl
   logctl verify --log-key %[2]q --trust agent.pub.jwk out
 
 `, admin, verifier)
