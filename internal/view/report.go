@@ -1,0 +1,187 @@
+package view
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/capsule"
+)
+
+// What a report shows, so that a browser can still open and print it. Its
+// summary counts everything, and the gravest results come first.
+const (
+	maxInFull    = 100
+	maxListed    = 2000
+	maxRelatives = 10
+)
+
+// Named is a report and the name of the input that it is about.
+type Named struct {
+	Name   string
+	Report *verify.Report
+}
+
+type reportPage struct {
+	Style     template.CSS
+	StyleHash string
+	Written   time.Time
+	LogKeys   []string
+
+	Headline          string
+	Tone              Tone
+	Total, Unreadable int
+	Tally             []verdictCount
+	Listed            []listedResult
+	Unlisted          int
+	Entries           []*Entry
+}
+
+type verdictCount struct {
+	Verdict string
+	Tone    Tone
+	Count   int
+}
+
+type listedResult struct {
+	Name, Title, Link string
+	Verdict, Why      string
+	Tone              Tone
+}
+
+// WriteReport writes reports as one page that loads nothing. unreadable is the
+// number of inputs that gave no report.
+func WriteReport(w io.Writer, reports []Named, logKeys []*receipts.LogKey, unreadable int) error {
+	hash := sha256.Sum256([]byte(Stylesheet))
+	page := reportPage{
+		Style: template.CSS(Stylesheet), StyleHash: base64.StdEncoding.EncodeToString(hash[:]), Written: time.Now(),
+		Total: len(reports), Unreadable: unreadable, Unlisted: max(len(reports)-maxListed, 0),
+	}
+	for _, key := range logKeys {
+		page.LogKeys = append(page.LogKeys, key.String())
+	}
+	reports = slices.SortedStableFunc(slices.Values(reports), func(a, b Named) int { return gravity(b.Report) - gravity(a.Report) })
+	page.summarize(reports)
+	family := familyOf(reports)
+	for i, named := range reports[:min(len(reports), maxListed)] {
+		row := listedResult{Name: named.Name, Link: anchor(i)}
+		_, row.Title = heading(named.Report)
+		if row.Verdict, row.Tone = Verdict(named.Report); !named.Report.OK {
+			gravest, _ := Findings(named.Report, 1)
+			row.Why = gravest[0].Code
+		}
+		if page.Listed = append(page.Listed, row); i < maxInFull {
+			entry := EntryOf(named.Name, named.Report)
+			entry.Chain = family.chain(i)
+			page.Entries = append(page.Entries, entry)
+		}
+	}
+	return template.Must(Templates().ParseFS(templateFiles, "templates/report.html")).ExecuteTemplate(w, "report.html", page)
+}
+
+func gravity(r *verify.Report) int {
+	_, tone := Verdict(r)
+	return slices.Index([]Tone{Good, Notice, Unknown, Bad}, tone)
+}
+
+// anchor returns the link to a result, or "" if it is not shown in full.
+func anchor(i int) string {
+	if i >= maxInFull {
+		return ""
+	}
+	return fmt.Sprintf("#result-%d", i)
+}
+
+// summarize takes the reports gravest first.
+func (p *reportPage) summarize(reports []Named) {
+	failed := 0
+	for _, named := range reports {
+		verdict, tone := Verdict(named.Report)
+		i := slices.IndexFunc(p.Tally, func(c verdictCount) bool { return c.Verdict == verdict })
+		if i < 0 {
+			i, p.Tally = len(p.Tally), append(p.Tally, verdictCount{verdict, tone, 0})
+		}
+		if p.Tally[i].Count++; !named.Report.OK {
+			failed++
+		}
+	}
+	switch {
+	case failed > 0:
+		p.Headline, p.Tone = fmt.Sprintf("%s of %s failed", Count(failed), Count(p.Total)), Bad
+	case p.Unreadable > 0:
+		p.Headline, p.Tone = "The check is incomplete", Bad
+	case p.Total == 0:
+		p.Headline, p.Tone = "Nothing was checked", Unknown
+	case p.Tally[0].Tone == Bad:
+		p.Headline, p.Tone = "There is evidence against the log", Bad
+	default:
+		p.Headline, p.Tone = "No check failed", p.Tally[0].Tone
+	}
+}
+
+// family links the capsules of a report to each other.
+type family struct {
+	reports  []Named
+	byID     map[string]int
+	children map[string][]int
+}
+
+func familyOf(reports []Named) family {
+	f := family{reports, map[string]int{}, map[string][]int{}}
+	for i, named := range reports {
+		// What failed may only claim its id or its parent, so it is nobody's relative.
+		if c := named.Report.Content.Capsule; c != nil && named.Report.OK {
+			if f.byID[c.ID] = i; c.Parent != "" {
+				f.children[c.Parent] = append(f.children[c.Parent], i)
+			}
+		}
+	}
+	return f
+}
+
+func (f family) capsule(i int) *capsule.Capsule { return f.reports[i].Report.Content.Capsule }
+
+func (f family) relative(role string, i int) Relative {
+	return RelativeOf(role, anchor(i), f.capsule(i).Fields)
+}
+
+// chain returns nil for what has neither a parent nor children.
+func (f family) chain(i int) (chain []Relative) {
+	self := f.capsule(i)
+	if self == nil || !f.reports[i].Report.OK || self.Parent == "" && f.children[self.ID] == nil {
+		return nil
+	}
+	for id := self.Parent; id != ""; {
+		parent, ok := f.byID[id]
+		if !ok {
+			chain = append(chain, Relative{Role: Ancestor, Title: "A parent that is not among the valid inputs"})
+			break
+		} else if len(chain) == maxRelatives {
+			chain = append(chain, Relative{Role: Ancestor, Title: "Earlier ancestors"})
+			break
+		}
+		chain, id = append(chain, f.relative(Ancestor, parent)), f.capsule(parent).Parent
+	}
+	slices.Reverse(chain)
+	chain = append(chain, RelativeOf(Self, "", self.Fields))
+	for n, child := range f.children[self.ID] {
+		if n == maxRelatives {
+			return append(chain, Relative{Role: Child, Title: "More children"})
+		}
+		chain = append(chain, f.relative(Child, child))
+	}
+	return chain
+}
+
+// RelativeOf returns a capsule's line in a chain.
+func RelativeOf(role, link string, c capsule.Fields) Relative {
+	at, _ := c.Time()
+	return Relative{role, c.ActionID, link, c.Relation, Time(at), cmp.Or(c.VerdictClass, "no verdict"), VerdictTone(c.VerdictClass)}
+}
