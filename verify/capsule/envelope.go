@@ -103,6 +103,7 @@ func (c *Capsule) Producers(envelopes [][]byte) (producers []*keys.Public, f fin
 	} else if c.isBareSignature(signature, rawKey) {
 		f.Warn(finding.Profile, "envelope_is_bare_signature", "signature is a plain Ed25519 signature, not a Producer Envelope, so it stands for nobody")
 	} else if key := verify(signature); key != nil && !ed25519.PublicKey(rawKey).Equal(key.Key) {
+		producers = producers[:len(producers)-1]
 		f.Fail(finding.Profile, "envelope_kid_invalid", "key_id is not the key that signed the Producer Envelope")
 	}
 	return producers, f
