@@ -157,16 +157,16 @@ func (t *Trust) checkSigner(r *Report) {
 	} else if r.ran(finding.Signature, asFindings(finding.Signature, err)...); err == nil {
 		r.Signer = &Signer{Issuer: s.Issuer, Key: key.Thumbprint}
 	}
-	if t.isEmpty() || err != nil {
+	if err == nil && key != nil && t.isListed(key.Thumbprint) {
+		r.fail(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
+		return
+	} else if t.isEmpty() || err != nil {
 		return
 	} else if key == nil {
 		r.fail(finding.Issuer, "key_untrusted", "the statement names no trusted key")
 		return
 	}
 	r.Signer.Method, err = t.authorize(r, key)
-	if err == nil && t.isListed(key.Thumbprint) {
-		err = finding.Errorf(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
-	}
 	r.ran(finding.Issuer, asFindings(finding.Issuer, err)...)
 }
 
