@@ -36,6 +36,9 @@ type globals struct {
 
 func (g *globals) logKeys() (logKeys []*receipts.LogKey, err error) {
 	for _, path := range g.LogKey {
+		if path == "" { // --log-key= overrides the environment
+			continue
+		}
 		key, err := files.Parse(path, receipts.ParseLogKey)
 		if err != nil {
 			return nil, err
@@ -47,11 +50,10 @@ func (g *globals) logKeys() (logKeys []*receipts.LogKey, err error) {
 
 // client returns a client that checks what the log says. readerKey may be "".
 func (g *globals) client(readerKey string) (*client.Client, error) {
-	if len(g.LogKey) == 0 {
-		return nil, errors.New("--log-key is required: the log's answers are checked against it")
-	}
 	c, err := g.unpinnedClient()
-	if err == nil && readerKey != "" {
+	if err == nil && c.Key == nil {
+		return nil, errors.New("--log-key is required: the log's answers are checked against it")
+	} else if err == nil && readerKey != "" {
 		c.Reader, err = files.Parse(readerKey, keys.ParseSigner)
 	}
 	return c, err

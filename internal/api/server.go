@@ -67,7 +67,11 @@ func New(registrar *register.Registrar, pages http.Handler, logger *slog.Logger)
 	}
 	for _, pattern := range []string{"/{$}", "/ui/"} {
 		s.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
-			return s.limits.reads.while(r.Context(), func() error { pages.ServeHTTP(w, r); return nil })
+			serve := func() error { pages.ServeHTTP(w, r); return nil }
+			if r.Method == http.MethodPost { // a slow sender must not hold a slot
+				return serve()
+			}
+			return s.limits.reads.while(r.Context(), serve)
 		})
 	}
 	s.handle("/", s.noRoute)
