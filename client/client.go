@@ -165,7 +165,7 @@ func (c *Client) newRetry() *retry { return &retry{c, time.Now(), 50 * time.Mill
 
 // wait pauses before another attempt, and reports whether to make one.
 func (r *retry) wait(ctx context.Context, cause error, atLeast time.Duration) bool {
-	if time.Since(r.since) >= r.client.Patience {
+	if ctx.Err() != nil || time.Since(r.since) >= r.client.Patience {
 		return false
 	} else if r.client.OnRetry != nil {
 		r.client.OnRetry(cause)

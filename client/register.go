@@ -53,7 +53,8 @@ func (c *Client) RegisterAll(ctx context.Context, statements []*statement.Statem
 		parallel.For(len(batch), func(n int) { results[batch[n]] = c.result(ctx, statements[batch[n]], answers[n]) })
 		var again []int
 		for _, i := range batch {
-			if IsTransient(results[i].Err) {
+			// An interruption is no verdict on the statement either.
+			if IsTransient(results[i].Err) || ctx.Err() != nil && errors.Is(results[i].Err, ctx.Err()) {
 				again, err, results[i].Err = append(again, i), results[i].Err, nil
 			}
 		}

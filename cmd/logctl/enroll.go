@@ -67,7 +67,7 @@ func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
 	for _, path := range c.Ledger {
 		id, err := ledgerID(path)
 		if err != nil {
-			return err
+			return fmt.Errorf("--ledger: %w; for a ledger on another machine, use --ledger-id", err)
 		}
 		grant.Ledgers = append(grant.Ledgers, id)
 	}

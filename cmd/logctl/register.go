@@ -63,6 +63,9 @@ func (c registerCommand) Run(ctx context.Context, g *globals) error {
 	if tally.total = len(jobs); c.Follow == "" {
 		err = in.Run(ctx, jobs)
 	} else {
+		if ingest.LedgerFiles(c.Follow) == nil {
+			warn("%s is not a ledger file or a capsule-emit ledger folder yet; waiting for it", c.Follow)
+		}
 		log.Patience = math.MaxInt64
 		err = in.Follow(ctx, c.Follow)
 	}
@@ -71,12 +74,16 @@ func (c registerCommand) Run(ctx context.Context, g *globals) error {
 
 // readJobs reports the files that it cannot read, and goes on with the others.
 func (c registerCommand) readJobs() (jobs []*ingest.Job, unreadable int) {
-	groups, err := input.Find(c.Files)
-	if err != nil {
-		warn("%v", err)
-		return nil, 1
+	var groups []input.Group
+	for _, path := range c.Files {
+		found, err := input.Find([]string{path})
+		if groups = append(groups, found...); err != nil {
+			warn("%v", err)
+			unreadable++
+		}
 	}
 	for _, group := range groups {
+		var err error
 		source := &input.Source{Items: []input.Item{{File: group[0]}}}
 		if c.ContentType == "" {
 			source, err = group.Read()

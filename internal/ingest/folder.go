@@ -2,7 +2,9 @@ package ingest
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,41 +23,49 @@ func (f Folder) Create() error { return os.MkdirAll(string(f), 0o700) }
 
 // Save writes a statement under its capsule's id, or else its entry id, and
 // returns the path. It never loses what a file held: receipts of the same
-// statement are merged, and another statement gets a longer name.
+// statement are merged, another statement of the capsule gets a longer name, and
+// anything else in the way is moved aside.
 //
 // Files are not synced, since the log can give every one of them again.
 func (f Folder) Save(s *statement.Statement, capsuleID string) (string, error) {
 	id := s.ID()
-	names := []string{id.String()}
-	if _, ok := keys.ParseHex64(capsuleID); ok {
-		names = []string{capsuleID, capsuleID + "." + id.String()}
+	if _, ok := keys.ParseHex64(capsuleID); !ok {
+		return f.saveAs(s, id.String(), "")
 	}
-	var path string
-	for _, name := range names {
-		path = filepath.Join(string(f), name+".cose")
-		existing, err := os.ReadFile(path)
-		if errors.Is(err, os.ErrNotExist) {
-			break
-		} else if err != nil {
-			return "", err
-		}
-		old, damaged := statement.Parse(existing)
-		if damaged != nil {
-			break
-		} else if old.ID() != id {
-			continue
-		}
+	return f.saveAs(s, capsuleID, capsuleID+"."+id.String())
+}
+
+func (f Folder) saveAs(s *statement.Statement, name, longerName string) (string, error) {
+	path := filepath.Join(string(f), name+".cose")
+	existing, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return path, files.Replace(path, s.Encode(), 0o600, false)
+	} else if err != nil {
+		return "", err
+	}
+	switch old, damaged := statement.Parse(existing); {
+	case damaged == nil && old.ID() == s.ID():
 		merged := *s
-		merged.Receipts = slices.Clone(old.Receipts)
-		for _, receipt := range s.Receipts {
-			if !slices.ContainsFunc(merged.Receipts, func(other []byte) bool { return bytes.Equal(other, receipt) }) {
-				merged.Receipts = append(merged.Receipts, receipt)
-			}
-		}
+		merged.Receipts, merged.Envelopes = union(old.Receipts, s.Receipts), union(old.Envelopes, s.Envelopes)
 		if s = &merged; bytes.Equal(s.Encode(), existing) {
 			return path, nil
 		}
-		break
+	case damaged == nil && longerName != "":
+		return f.saveAs(s, longerName, "")
+	default:
+		digest := sha256.Sum256(existing)
+		if err := os.Rename(path, fmt.Sprintf("%s.%x.old", path, digest[:8])); err != nil {
+			return "", err
+		}
 	}
 	return path, files.Replace(path, s.Encode(), 0o600, false)
+}
+
+func union(list, more [][]byte) [][]byte {
+	for _, item := range more {
+		if !slices.ContainsFunc(list, func(other []byte) bool { return bytes.Equal(other, item) }) {
+			list = append(list, item)
+		}
+	}
+	return list
 }

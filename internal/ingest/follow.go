@@ -47,15 +47,15 @@ func (in *Ingester) Follow(ctx context.Context, ledger string) error {
 	}
 	name := sha256.Sum256([]byte(absolute + "\n" + in.Client.Key.String()))
 	stateFile := filepath.Join(string(in.Out), fmt.Sprintf(".follow-%x", name[:8]))
-	positions := map[string]position{}
-	if saved, err := os.ReadFile(stateFile); err != nil || json.Unmarshal(saved, &positions) != nil {
-		clear(positions) // starting over is slower, and as correct
+	var positions map[string]position
+	if saved, err := os.ReadFile(stateFile); err != nil || json.Unmarshal(saved, &positions) != nil || positions == nil {
+		positions = map[string]position{} // starting over is slower, and as correct
 	}
 
 	refusals := false
 	for ctx.Err() == nil {
 		idle := true
-		for _, path := range ledgerFiles(ledger) {
+		for _, path := range LedgerFiles(ledger) {
 			before := positions[filepath.Base(path)]
 			items, after, err := readNew(path, before)
 			if err != nil {
@@ -101,7 +101,8 @@ func savePositions(path string, positions map[string]position, jobs []*Job) erro
 	return files.Replace(path, data, 0o600, true)
 }
 
-func ledgerFiles(ledger string) []string {
+// LedgerFiles returns the files that Follow reads now.
+func LedgerFiles(ledger string) []string {
 	if info, err := os.Stat(ledger); err != nil {
 		return nil
 	} else if info.IsDir() {

@@ -28,15 +28,17 @@ type Checkpoint struct {
 	IssuedAt string
 	// Sizes count nodes, not entries. Previous is zero on a first checkpoint.
 	Tree, Previous receipts.Tree
-	// Proven is false when the checkpoint names a predecessor without a proof.
+	// Proven is false when the checkpoint names a predecessor without a valid proof.
 	Proven bool
 }
 
-// Parse reads a checkpoint and checks its consistency proof, but not its signature.
+// Parse reads a checkpoint and checks its consistency proof, but not its
+// signature. When only the proof is wrong, it returns the checkpoint as well as
+// the error, so that a log can answer with the state that it last accepted.
 func Parse(s *statement.Statement) (*Checkpoint, error) {
 	c := &Checkpoint{ID: s.Issuer}
 	if err := c.parse(s); errors.Is(err, errProof) {
-		return nil, finding.Errorf(finding.Ledger, "consistency_proof_invalid", "%v", err)
+		return c, finding.Errorf(finding.Ledger, "consistency_proof_invalid", "%v", err)
 	} else if err != nil {
 		return nil, finding.Errorf(finding.Ledger, "checkpoint_malformed", "%v", err)
 	}
@@ -83,7 +85,7 @@ func (c *Checkpoint) parse(s *statement.Statement) (err error) {
 	if err != nil {
 		return fmt.Errorf("prev_commitment: %w", err)
 	}
-	if c.Proven = proof != nil; c.Proven && !c.proves(proof, oldPeaks, peaks) {
+	if c.Proven = proof != nil && c.proves(proof, oldPeaks, peaks); proof != nil && !c.Proven {
 		return errProof
 	}
 	return nil

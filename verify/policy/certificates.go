@@ -119,7 +119,11 @@ func VerifyCertificates(chain []*x509.Certificate, root *x509.Certificate, issue
 			options.Intermediates.AddCert(c)
 		}
 		paths, err = leaf.Verify(options)
-		named = err == nil && !isSPIFFE(issuer) && (slices.Contains(leafNames(leaf), issuer) || matchesDID(issuer, paths[0]))
+		if strings.HasPrefix(issuer, "did:x509:") { // its conditions decide, whatever the leaf calls itself
+			named = err == nil && matchesDID(issuer, paths[0])
+		} else {
+			named = !isSPIFFE(issuer) && slices.Contains(leafNames(leaf), issuer)
+		}
 	}
 	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
 	switch {

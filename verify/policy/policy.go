@@ -2,6 +2,7 @@
 package policy
 
 import (
+	"bytes"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/keys"
@@ -88,11 +90,14 @@ type member struct {
 func Parse(payload []byte) (*Policy, error) {
 	var d Document
 	if err := json.Unmarshal(payload, &d, json.RejectUnknownMembers(true)); err != nil {
-		// A SemanticError can quote its input, which may be a private key.
+		var offset int64
 		if semantic, ok := errors.AsType[*json.SemanticError](err); ok {
-			semantic.JSONValue = nil
+			// It can quote its input, which may be a private key.
+			offset, semantic.JSONValue = semantic.ByteOffset, nil
+		} else if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			offset = syntax.ByteOffset
 		}
-		return nil, err
+		return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(payload[:min(int(offset), len(payload))], []byte("\n")), err)
 	}
 	return New(d)
 }
@@ -181,6 +186,8 @@ func (p *Policy) addIssuer(issuer *Issuer) error {
 		return errors.New("rate_limit is negative")
 	} else if len(issuer.Patterns)+len(issuer.Ledgers) == 0 {
 		return errors.New("it has neither an iss pattern nor a ledger, so it could register nothing")
+	} else if len(issuer.Ledgers) > 0 && (issuer.Key == nil || issuer.Key.Algorithm != keys.EdDSA) {
+		return errors.New("a ledger can only be bound to an Ed25519 key")
 	}
 	for _, id := range issuer.Ledgers {
 		p.ledgers[id] = true
