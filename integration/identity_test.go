@@ -113,7 +113,11 @@ func TestReplayAfterACertificateExpires(t *testing.T) {
 	eventually(t, "a short-lived certificate to be used in time", func() bool {
 		template.NotAfter = time.Now().Add(2 * time.Second)
 		writeHolder(s, "svid", root.Issue(testca.NewKey(), template))
-		return register("early").status == 0
+		o := register("early")
+		if o.status != 0 && !strings.Contains(o.stderr, "certificate_expired") {
+			t.Fatal(o.stderr)
+		}
+		return o.status == 0
 	})
 	time.Sleep(time.Until(template.NotAfter.Add(time.Second)))
 	register("late").says("certificate_expired")

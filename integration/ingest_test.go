@@ -37,6 +37,10 @@ func registerAsAgent(s *server, status int, out string, args ...string) outcome 
 	return s.logctl(status, append([]string{"register", "--key", "agent.jwk", "--out", out}, args...)...)
 }
 
+func withoutLogKey(s *server) *shell {
+	return &shell{s.t, s.dir, slices.DeleteFunc(slices.Clone(s.env), func(v string) bool { return strings.HasPrefix(v, "CAPSULELOG_LOG_KEY=") })}
+}
+
 // savedStatements returns the content of a folder's .cose files, by name.
 func savedStatements(s *server, folder string) map[string]string {
 	saved := map[string]string{}
@@ -287,8 +291,7 @@ func TestRegisterReadsFilesAsSaved(t *testing.T) {
 	for i, name := range names {
 		out := fmt.Sprint("reçus ", i)
 		for _, args := range [][]string{{"register", "--key", "padded.jwk", "--log-key", "padded.vkey", "--out", out, name}, {"verify", "--json", name}} {
-			command := s.shell.command("logctl", args...)
-			command.Env = slices.DeleteFunc(slices.Clone(command.Env), func(v string) bool { return strings.HasPrefix(v, "CAPSULELOG_LOG_KEY=") })
+			command := withoutLogKey(s).command("logctl", args...)
 			command.Stdin = strings.NewReader(clean)
 			if o := s.try(command); o.status != 0 || args[0] == "verify" && len(jsonLines[report](o)) != 2 {
 				t.Errorf("%s %s: %+v", args[0], name, o)

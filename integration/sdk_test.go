@@ -78,7 +78,7 @@ func TestSDKLedgerRegistersWhole(t *testing.T) {
 		t.Fatalf("the SDK wrote %v", counts)
 	}
 	s.agent("--operator", "globex")
-	s.logctl(0, "verify", "books", "capsule-ledger")
+	withoutLogKey(s).logctl(0, "verify", "books", "capsule-ledger")
 	s.logctl(0, "register", "--key", "agent.jwk", "--out", "out", "books")
 	wantAnchoredFolder(s, "out", "agent.pub.jwk", counts["books"])
 	wantScittCoseAccepts(s, "out", counts["books"])
@@ -168,13 +168,12 @@ func checkCheckpointRoutes(s *server, stamped []sdkCheckpoint) {
 	wantPostAnswer(s, "/checkpoints", stamped[0].bytes(), http.StatusOK, `"first-seen"`, `"leaf_index":2,`, `"entry_hash_scheme":"legacy"`)
 	wantPostAnswer(s, "/checkpoints", tip.bytes(), http.StatusOK, `"continuity-witnessed"`, `"leaf_index":5,`)
 
-	forged := stamped[0].bytes()
-	forged[len(forged)-40] ^= 1
 	original := fixture.Must(statement.Parse(tip.bytes()))
 	stranger, header := fixture.Key(), original.Header
 	header.KeyID = stranger.Public.Key.(ed25519.PublicKey)
 	wantPostAnswer(s, "/checkpoints", []byte("{}"), http.StatusBadRequest, "statement_malformed")
-	wantPostAnswer(s, "/checkpoints", forged, http.StatusUnauthorized, "signature_invalid")
+	redated := bytes.Replace(tip.bytes(), []byte("issued_at\x742"), []byte("issued_at\x743"), 1)
+	wantPostAnswer(s, "/checkpoints", redated, http.StatusUnauthorized, "signature_invalid")
 	wantPostAnswer(s, "/checkpoints", fixture.Must(statement.Sign(stranger, header, original.Payload)).Encode(), http.StatusForbidden, "log_key_mismatch")
 	if s.size() != size {
 		t.Error("a repeat or a refusal grew the log")
