@@ -2,7 +2,9 @@ package jcs
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"reflect"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -22,9 +24,17 @@ func (v *Value) Digest() ([32]byte, error) {
 	return sha256.Sum256(canonical), nil
 }
 
+// stringKeysOnly refuses the maps whose keys json would turn into strings.
+var stringKeysOnly = json.WithMarshalers(json.MarshalToFunc(func(_ *jsontext.Encoder, pointer any) error {
+	if t := reflect.TypeOf(pointer).Elem(); t.Kind() == reflect.Map && t.Key().Kind() != reflect.String {
+		return errors.New("a map's keys must be strings")
+	}
+	return errors.ErrUnsupported // leaves the value to json
+}))
+
 // Marshal returns the canonical JSON of a Go value.
 func Marshal[T any](v T) ([]byte, error) {
-	data, err := json.Marshal(v)
+	data, err := json.Marshal(v, stringKeysOnly)
 	if err != nil {
 		return nil, err
 	}

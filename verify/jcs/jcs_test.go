@@ -123,3 +123,15 @@ func TestVectors(t *testing.T) {
 		}
 	}
 }
+
+func TestMarshalCoercesNothing(t *testing.T) {
+	t.Parallel()
+	if got, err := jcs.Marshal(fixture.Object{"b": []any{nil, 1}, "a": map[string]int{"x": 1}}); string(got) != `{"a":{"x":1},"b":[null,1]}` {
+		t.Errorf("got %s, %v", got, err)
+	}
+	for _, v := range []any{map[int]string{1: "a"}, []any{map[any]int{1: 1}}, math.NaN(), math.Inf(1), "\xff", int64(1) << 53} {
+		if got, err := jcs.Marshal(v); err == nil {
+			t.Errorf("%v became %s", v, got)
+		}
+	}
+}
