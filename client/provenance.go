@@ -9,6 +9,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/delegation"
+	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/memory"
 	"github.com/capsulelog/capsulelog/verify/statement"
@@ -23,11 +24,12 @@ func (c *Client) findOne(ctx context.Context, filters url.Values, fits func(*ver
 	filters.Set("order", "newest")
 	filters.Set("limit", "1")
 	hits, _, err := c.Search(ctx, filters, "")
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if len(hits) == 0 {
+	case len(hits) == 0:
 		return nil, ErrNoMatch
-	} else if !fits(hits[0].Report.Content) {
+	case !fits(hits[0].Report.Content):
 		return nil, fmt.Errorf("%w: it is not the entry that was asked for", ErrUnverified)
 	}
 	return hits[0].Report, nil
@@ -68,10 +70,11 @@ func (c *Client) RegisterMemory(ctx context.Context, issuer *Issuer, chain *memo
 	}
 	// A search saves sending old digests again. Without it, the log's refusal
 	// names its latest root.
-	var from uint64
+	var from, latestSeq uint64
 	if c.Reader != nil {
 		if latest, err := c.MemoryRoot(ctx, chain.Domain, keys.Digest{}); err == nil {
 			from, _ = chain.Reaches(latest.Content.MemoryRoot.ChainRoot)
+			latestSeq = latest.Content.MemoryRoot.Seq
 		}
 	}
 	for from < chain.Seq() {
@@ -91,6 +94,11 @@ func (c *Client) RegisterMemory(ctx context.Context, issuer *Issuer, chain *memo
 			return logged, err
 		}
 		logged, from = append(logged, s), root.Seq
+	}
+	// A chain that was cut back to a logged root gives only repeats, and a log
+	// answers those with their first receipts.
+	if latestSeq > chain.Seq() {
+		return nil, finding.Errorf(finding.Memory, "memory_rollback", "the chain ends at seq %d, but the log has domain %q up to seq %d", chain.Seq(), chain.Domain, latestSeq)
 	}
 	return logged, nil
 }

@@ -117,7 +117,7 @@ func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Cap
 	if !pinsRoots {
 		notRun("authority_root_unknown", errors.New("no delegation root is pinned, so nothing says who may grant authority"))
 		return
-	} else if operators != nil && !policy.Covers(operators, c.Operator) {
+	} else if !findings.Has("root_key_unpinned") && !policy.Covers(operators, c.Operator) {
 		fail("authority_operator_mismatch", "the chain's root is not pinned for operator %.200q", c.Operator)
 	}
 	if r.ran(finding.PB1); r.Passed(finding.PB1) {

@@ -27,10 +27,13 @@ func (v *Verifier) checkMemory(r *Report, c *capsule.Capsule) {
 				return
 			}
 		}
-		if errors.Is(evidence.Err, memory.ErrInvalid) {
+		switch {
+		case errors.Is(evidence.Err, memory.ErrInvalid):
 			invalid = evidence.Err
-		} else if evidence.Err != nil {
+		case evidence.Err != nil:
 			outOfReach = evidence.Err
+		case evidence.Chain == nil || evidence.Chain.Seq() == 0:
+			outOfReach = errors.New("the memory chain is empty")
 		}
 	}
 	switch {
@@ -100,6 +103,8 @@ func (v *Verifier) checkMemoryReceipt(r *Report, root keys.Digest) {
 			failure = finding.Errorf(finding.MemoryReceipt, "memory_statement_invalid", "%v", m.Findings.Err())
 		case !m.Passed(finding.Signature, finding.Receipt):
 			failure = &finding.Finding{Check: finding.MemoryReceipt, Severity: finding.Warning, Code: "memory_statement_unchecked", Detail: "the memory root's signature or receipt could not be checked"}
+		case m.Checks[finding.Issuer] == Failed:
+			failure = finding.Errorf(finding.MemoryReceipt, "memory_key_untrusted", "%v", m.Findings.Err())
 		case !sameSigner && !m.Passed(finding.Issuer):
 			failure = finding.Errorf(finding.MemoryReceipt, "memory_key_untrusted", "the memory root's key is neither the capsule's signer nor trusted")
 		default:

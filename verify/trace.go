@@ -34,7 +34,8 @@ func (v *Verifier) Trace(encoded [][]byte, context trace.Context) *Report {
 	r.ran(finding.Revocation)
 	for _, record := range result.Path {
 		// The kid that counts is the pinned key's: a thief would change the record's.
-		listedByKid := slices.ContainsFunc(append(context.Roots, record.Key), func(key *keys.Public) bool {
+		known := append([]*keys.Public{record.Key, context.Credentials[record.Credential].HolderKey}, context.Roots...)
+		listedByKid := slices.ContainsFunc(known, func(key *keys.Public) bool {
 			return key != nil && key.Thumbprint == record.Key.Thumbprint && key.ID != "" && v.Trust.revoked[key.ID]
 		})
 		if listedByKid || v.Trust.IsRevoked(record.Key.Thumbprint) {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -93,7 +95,9 @@ func eachFile(paths []string, use func(data []byte) error) error {
 }
 
 func (f *evidenceFlags) loadTrust(ctx context.Context, _ *globals, v *verify.Verifier) error {
-	if err := eachFile(f.Trust, func(data []byte) error { return v.AddTrust(ctx, data) }); err != nil {
+	if err := eachFile(f.Trust, func(data []byte) error { return v.AddTrust(ctx, data) }); errors.Is(err, keys.ErrPrivateMember) {
+		return fmt.Errorf("jwk_private_member: %w", err)
+	} else if err != nil {
 		return err
 	}
 	for _, root := range f.DelegationRoot {
@@ -178,14 +182,25 @@ func fetchMemory(ctx context.Context, location, token string) (*memory.Chain, er
 		Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, ResponseHeaderTimeout: 10 * time.Second},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}).Do(request)
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return nil, fmt.Errorf("the provenance read API is out of reach: %w", failed.Err) // the URL may hold a secret
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, fmt.Errorf("the provenance read API is out of reach: %w", printableCause(err))
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the provenance read API answered %d", response.StatusCode)
 	}
 	return memory.Replay(files.Text(http.MaxBytesReader(nil, response.Body, limit)))
+}
+
+// printableCause leaves out the URL, which may hold a secret, and net/http's
+// own errors, which quote a malformed answer and so perhaps a memory entry.
+func printableCause(err error) error {
+	if cause, ok := errors.AsType[*net.OpError](err); ok {
+		return cause
+	} else if cause, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return cause
+	} else if os.IsTimeout(err) {
+		return errors.New("it did not answer in time")
+	}
+	return errors.New("it gave no HTTP answer")
 }

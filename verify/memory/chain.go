@@ -34,6 +34,8 @@ const (
 	saltSize = 16
 	// MaxEntrySize is the longest line of a chain, in bytes.
 	MaxEntrySize = 1 << 20
+	// linesAtOnce keeps all cores busy in a replay, in bounded memory.
+	linesAtOnce = 4096
 )
 
 // Entry is one line of a chain.
@@ -78,12 +80,17 @@ func parseEntry(line []byte) (e Entry, digest keys.Digest, err error) {
 	}
 	if digest, err = doc.Digest(); err != nil || len(doc.InexactNumbers()) > 0 {
 		return e, digest, errors.New("a number is not an exact integer")
-	} else if json.Unmarshal(line, &e, json.RejectUnknownMembers(true)) != nil {
+	} else if holdsNull(doc) || json.Unmarshal(line, &e, json.RejectUnknownMembers(true)) != nil {
 		return e, digest, errors.New("a member is unknown or has the wrong type")
 	} else if salt, err := keys.DecodeBase64(e.Salt); err != nil || len(salt) < saltSize {
 		return e, digest, fmt.Errorf("salt must be the base64url of at least %d bytes", saltSize)
 	}
 	return e, digest, nil
+}
+
+// holdsNull finds what decoding would quietly turn into false, 0 or "absent".
+func holdsNull(v *jcs.Value) bool {
+	return v.Is(jcs.Null) || slices.ContainsFunc(v.Items, func(item jcs.Value) bool { return holdsNull(&item) })
 }
 
 // check applies the rules for the entry at seq. isWrite tells about earlier ones.
@@ -163,7 +170,10 @@ func (c *Chain) Append(e Entry) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return line, c.apply(&e, digest)
+	if err := c.apply(&e, digest); err != nil {
+		return nil, err
+	}
+	return line, nil
 }
 
 func (c *Chain) apply(e *Entry, digest keys.Digest) error {
@@ -212,10 +222,10 @@ func Replay(r io.Reader) (*Chain, error) {
 		digest keys.Digest
 		err    error
 	}
-	c, lines := NewChain(""), newScanner(r)
+	c, lines := NewChain(""), newScanner(bufio.NewReaderSize(r, 64<<10))
 	var block []parsed
 	for number, more := 0, true; more; block = block[:0] {
-		for size := 0; size < MaxEntrySize && more; size += len(lines.Bytes()) {
+		for size := 0; size < MaxEntrySize && len(block) < linesAtOnce && more; size += len(lines.Bytes()) {
 			more = lines.Scan()
 			if number++; len(bytes.TrimSpace(lines.Bytes())) > 0 {
 				block = append(block, parsed{number: number, line: bytes.Clone(lines.Bytes())})
@@ -242,7 +252,7 @@ func Replay(r io.Reader) (*Chain, error) {
 
 func newScanner(r io.Reader) *bufio.Scanner {
 	lines := bufio.NewScanner(r)
-	lines.Buffer(make([]byte, 64<<10), MaxEntrySize)
+	lines.Buffer(nil, MaxEntrySize)
 	return lines
 }
 

@@ -1,6 +1,8 @@
 package memory
 
 import (
+	"slices"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/verify/finding"
@@ -21,11 +23,11 @@ type Root struct {
 	Digests []keys.Digest `json:"entry_digests,omitzero"`
 }
 
-// NextRoot returns the payload that takes a log on from entry from: to the
-// chain's end, or as far as one statement can.
+// NextRoot returns the payload that takes a log on from entry from, which
+// must not be the last: to the chain's end, or as far as one statement can.
 func (c *Chain) NextRoot(from uint64) Root {
 	seq := min(c.Seq(), from+maxDigests)
-	root := Root{Domain: c.Domain, Seq: seq, ChainRoot: c.RootAt(seq), Digests: c.digests[from:seq]}
+	root := Root{Domain: c.Domain, Seq: seq, ChainRoot: c.RootAt(seq), Digests: slices.Clone(c.digests[from:seq])}
 	if from > 0 {
 		root.Previous = new(c.RootAt(from))
 	}
@@ -35,7 +37,7 @@ func (c *Chain) NextRoot(from uint64) Root {
 // ParseRoot reads a payload and checks it against itself.
 func ParseRoot(payload []byte) (*Root, error) {
 	r := new(Root)
-	if err := json.Unmarshal(payload, r, json.RejectUnknownMembers(true)); err != nil {
+	if doc, err := jcs.Parse(payload); err != nil || holdsNull(doc) || json.Unmarshal(payload, r, json.RejectUnknownMembers(true)) != nil {
 		return nil, finding.Errorf(finding.Memory, "memory_root_malformed", "want only domain, an integer seq, and chain_root, prev_chain_root and entry_digests in unpadded base64url")
 	}
 	count := uint64(len(r.Digests))

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ type rule func(v *jcs.Value) string
 type members map[string]rule
 
 func object(allowed members) rule {
+	names := slices.Sorted(maps.Keys(allowed)) // so that one record always gets one message
 	return func(v *jcs.Value) string {
 		if !v.Is(jcs.Object) {
 			return "must be an object"
@@ -31,7 +33,7 @@ func object(allowed members) rule {
 				return member.Name + " " + problem
 			}
 		}
-		for name := range allowed {
+		for _, name := range names {
 			if !strings.HasSuffix(name, "?") && v.Get(name) == nil {
 				return "lacks " + name
 			}

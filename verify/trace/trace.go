@@ -59,6 +59,8 @@ func Parse(data []byte) (*Record, error) {
 	r.IssuedAt, _ = v.Get("iat").Int()
 	if r.Key, err = keys.FromJWK(v.Get("cnf").Get("jwk")); errors.Is(err, keys.ErrPrivateMember) {
 		return nil, finding.Errorf(finding.Trace, "jwk_private_member", "cnf.jwk: %v", err)
+	} else if errors.Is(err, keys.ErrBase64) {
+		return nil, finding.Errorf(finding.Trace, "base64url_invalid", "cnf.jwk: %v", err)
 	} else if err != nil {
 		return nil, finding.Errorf(finding.Trace, "jwk_invalid", "cnf.jwk: %v", err)
 	}
@@ -178,7 +180,10 @@ func (c *Context) leaf(records []*Record, byDigest map[string]*Record) *Record {
 	for _, record := range records {
 		isParent[byDigest[record.Parent]] = true
 	}
-	leaves := slices.DeleteFunc(slices.Clone(records), func(record *Record) bool { return isParent[record] })
+	leaves := slices.DeleteFunc(slices.Clone(records), func(record *Record) bool {
+		isCopy := byDigest[record.digests[0]] != record
+		return isCopy || isParent[record]
+	})
 	if len(leaves) != 1 {
 		return nil
 	}
