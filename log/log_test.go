@@ -91,6 +91,9 @@ func TestProofsAgreeWithTheReferenceTreeAcrossTileBoundaries(t *testing.T) {
 		ctx, config := t.Context(), newConfig(t, database)
 		config.SegmentSize = 0
 		sizes := []uint64{1, 2, 255, 256, 257, 65_535, 65_536, 65_537}
+		if testing.Short() {
+			sizes = sizes[:5]
+		}
 		reference := testonly.New(rfc6962.DefaultHasher)
 		for n, size := range sizes {
 			l, closeLog := openLog(t, config) // each size also tests reopening at the last
