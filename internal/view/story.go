@@ -49,6 +49,9 @@ func Verdict(r *verify.Report) (string, Tone) {
 // Fact is a labelled value.
 type Fact struct{ Label, Value string }
 
+// IsCode reports whether the value is a digest or the like, rather than words.
+func (f Fact) IsCode() bool { return len(f.Value) >= 43 && !strings.Contains(f.Value, " ") }
+
 // Axis answers one of the three questions about an action.
 type Axis struct {
 	Name, Question string
@@ -94,8 +97,10 @@ func authorityFacts(a *verify.Authority) []Fact {
 		return nil
 	}
 	bound := ""
-	if a.ActionHop != nil {
-		bound = fmt.Sprintf("hop %d of 0 to %d", *a.ActionHop, a.Hops-1)
+	if a.ActionHop != nil && *a.ActionHop == 0 {
+		bound = "hop 0, the root"
+	} else if a.ActionHop != nil {
+		bound = fmt.Sprintf("hop %d, below the root", *a.ActionHop)
 	}
 	return Facts("scopes", strings.Join(a.Scopes, ", "), "granted by", a.Root, "action set at", bound, "until", Time(a.ExpiresAt))
 }
@@ -118,7 +123,8 @@ func did(r *verify.Report, c *capsule.Capsule) Axis {
 	if c.Extension.DivergenceClass != "" {
 		a.Answer += " for " + c.Extension.DivergenceClass
 	}
-	if r.Checks[finding.Class1] == verify.Failed || r.Checks[finding.Signature] == verify.Failed || r.Checks[finding.PB4] == verify.Failed {
+	failed := func(check finding.Check) bool { return r.Checks[check] == verify.Failed }
+	if slices.ContainsFunc([]finding.Check{finding.Class1, finding.Signature, finding.Issuer, finding.PB4}, failed) {
 		a.Answer, a.Tone = "NOT CREDIBLE: claims "+a.Answer, Bad
 	}
 	decision := c.Decision

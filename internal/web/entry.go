@@ -17,6 +17,7 @@ import (
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/wire"
@@ -82,6 +83,8 @@ func (v *visit) entry() error {
 		return err
 	}
 	report := verifier.Statement(ctx, hit.Statement)
+	// A verifier notes that it cannot look a parent up. The log did, on admission.
+	report.Findings = slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return f.Code == "chain_check_store_level" })
 	body := entryPage{
 		Entry: view.EntryOf(fmt.Sprintf("entry %d", hit.Index), report), Hit: hit, Others: others, Payload: payloadOf(report),
 		File: evidence{Name: fileName(hit.Kind, hit.Index), Page: entryLink(hit.EntryID)},

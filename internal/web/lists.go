@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/capsulelog/capsulelog/internal/search"
@@ -16,6 +17,9 @@ import (
 
 // emptyOperator asks for the operator "", which a blank field cannot.
 const emptyOperator = "empty_operator"
+
+// thumbprintURN starts the iss of a signer that gave no name.
+const thumbprintURN = "urn:ietf:params:oauth:jwk-thumbprint:sha-256:"
 
 // list is a page of search results. Every list takes every filter of the API;
 // they differ in what they always filter by and in how they show a row.
@@ -142,6 +146,9 @@ func rowsOf(hits []wire.Hit) []row {
 			at = hit.LoggedAt
 		}
 		rows[i] = row{Row: view.RowOf(hit), Link: entryLink(hit.EntryID), Clock: at.UTC().Format(time.TimeOnly), Age: age(time.Since(hit.LoggedAt))}
+		if thumbprint, ok := strings.CutPrefix(rows[i].Agent, thumbprintURN); ok {
+			rows[i].Agent = "key " + view.Clip(thumbprint, 12)
+		}
 		if date := at.UTC().Format("Monday 2 January 2006"); date != day {
 			rows[i].Day, day = date, date
 		}
