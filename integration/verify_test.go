@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/transparency-dev/merkle/rfc6962"
@@ -89,7 +90,7 @@ func TestVerifyAndInspectPrintNothingActive(t *testing.T) {
 			sh.logctl(2, slices.Concat([]string{"verify", "--log-key", "log.vkey"}, flags, all)...),
 			sh.logctl(0, slices.Concat([]string{"inspect"}, flags, statements)...),
 		} {
-			if text := o.says(`\u202e`).stdout + o.stderr; strings.ContainsAny(text, "\x1b\a\r\u009b\u202e\u2066\u2028\xff") || strings.Contains(text, "\nFORGED") {
+			if text := o.says(`\u202e`).stdout + o.stderr; strings.ContainsAny(text, "\x1b\a\r\u009b\u202e\u2066\u2028") || !utf8.ValidString(text) || strings.Contains(text, "\nFORGED") {
 				t.Errorf("active characters in %q", text)
 			}
 		}

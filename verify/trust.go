@@ -157,17 +157,17 @@ func (t *Trust) checkSigner(r *Report) {
 	} else if r.ran(finding.Signature, asFindings(finding.Signature, err)...); err == nil {
 		r.Signer = &Signer{Issuer: s.Issuer, Key: key.Thumbprint}
 	}
-	if err == nil && key != nil && t.isListed(key.Thumbprint) {
+	switch {
+	case err != nil: // a bad signature has no issuer to judge
+	case key != nil && t.isListed(key.Thumbprint):
 		r.fail(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
-		return
-	} else if t.isEmpty() || err != nil {
-		return
-	} else if key == nil {
+	case t.isEmpty():
+	case key == nil:
 		r.fail(finding.Issuer, "key_untrusted", "the statement names no trusted key")
-		return
+	default:
+		r.Signer.Method, err = t.authorize(r, key)
+		r.ran(finding.Issuer, asFindings(finding.Issuer, err)...)
 	}
-	r.Signer.Method, err = t.authorize(r, key)
-	r.ran(finding.Issuer, asFindings(finding.Issuer, err)...)
 }
 
 // signingKey returns the key under which the signature holds. It returns
@@ -178,11 +178,12 @@ func (t *Trust) signingKey(r *Report) (*keys.Public, error) {
 	if key == nil && t.policy != nil {
 		key = t.policy.Key(s.KeyID)
 	}
-	if s.NamesCertificate() {
+	switch {
+	case s.NamesCertificate():
 		_, key, _ = policy.CertifiedKey(s) // without a chain, a trusted key may still fit
-	} else if key == nil && r.Content.Ledger != nil {
+	case key == nil && r.Content.Ledger != nil:
 		key = r.Content.Ledger.Key
-	} else if key == nil {
+	case key == nil:
 		var err error
 		if key, err = CollateralKey(s); err != nil {
 			return nil, err

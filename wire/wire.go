@@ -59,10 +59,10 @@ func (p *Problem) Encode() []byte { return strictcbor.Encode(p) }
 // ParseProblem reads a problem, or returns nil if data is none.
 func ParseProblem(data []byte) *Problem {
 	p := new(Problem)
-	if !strictcbor.Is(data, strictcbor.Mapping) || strictcbor.Unmarshal(data, p) != nil {
-		return nil
+	if strictcbor.Is(data, strictcbor.Mapping) && strictcbor.Unmarshal(data, p) == nil {
+		return p
 	}
-	return p
+	return nil
 }
 
 // Page is one page of search results.

@@ -30,7 +30,7 @@ func TestLinesKeepsTheMeaningOfJSON(t *testing.T) {
 func TestCell(t *testing.T) {
 	t.Parallel()
 	for input, want := range map[string]string{
-		"": "", "acme": "acme", "12ab": "12ab", "=1+1": "'=1+1", " @x": "' @x", "-1": "'-1", "＝1": "'＝1", "12e34": "'12e34", "\t=1": `\u0009=1`,
+		"": "", "acme": "acme", "12ab": "12ab", "=1+1": "'=1+1", "\u00a0@x": "'\u00a0@x", "-1": "'-1", "＝1": "'＝1", "12e34": "'12e34", "\t=1": `\u0009=1`,
 	} {
 		if got := Cell(input); got != want {
 			t.Errorf("Cell(%q) = %q, want %q", input, got, want)

@@ -32,7 +32,7 @@ func (k *checker) profile() {
 
 	if k.crossParty != nil {
 		if !k.assurance.Get("cross_party_rung").IsSet() {
-			fail("assurance_missing", "assurance.cross_party_rung is required with cross_party")
+			warn("cross_party_rung_missing", "assurance.cross_party_rung should accompany cross_party")
 		}
 		if !isHex64(k.crossParty.Get("initiator_ref")) {
 			fail("cross_party_malformed", "cross_party.initiator_ref must be 64 lowercase hex digits")

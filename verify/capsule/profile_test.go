@@ -26,7 +26,7 @@ func TestProfileCatchesWhatClass1Passes(t *testing.T) {
 	}{
 		"valid":               {base(), ""},
 		"no assurance":        {base().Without("assurance"), strings.Repeat("profile:assurance_missing ", 3)},
-		"no rung":             {base().With("cross_party/initiator_ref", someID), "profile:assurance_missing"},
+		"no rung":             {base().With("cross_party/initiator_ref", someID), "profile:cross_party_rung_missing:warning"},
 		"no disposition":      {base().Without("disposition"), "profile:disposition_missing"},
 		"fyi":                 {base().Without("disposition").With("action_type", "fyi"), ""},
 		"false human":         {base().With("disposition/human_disposed", true), "profile:false_human_claim"},

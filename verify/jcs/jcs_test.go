@@ -82,14 +82,14 @@ func randomValue(rng *rand.Rand, depth int) any {
 		}
 		return s
 	}
-	switch kind := rng.IntN(3 + depth); {
-	case kind == 0:
+	switch rng.IntN(3 + depth) {
+	case 0:
 		return text()
-	case kind == 1:
+	case 1:
 		return rng.NormFloat64() * math.Pow10(rng.IntN(60)-30)
-	case kind == 2:
+	case 2:
 		return []any{nil, true, rng.Int64N(jcs.MaxSafeInteger)}[rng.IntN(3)]
-	case kind == 3:
+	case 3:
 		return []any{randomValue(rng, depth-1), randomValue(rng, depth-1)}
 	}
 	object := fixture.Object{}
