@@ -98,11 +98,12 @@ func FuzzCapsule(f *testing.F) {
 		}
 		c := capsule.Check(data)
 		c.Producers(nil)
-		if c.Modes.Attestation == capsule.Anchored || c.Modes.Ledger == capsule.Anchored {
+		switch {
+		case c.Modes.Attestation == capsule.Anchored || c.Modes.Ledger == capsule.Anchored:
 			t.Fatal("a capsule anchored itself")
-		} else if c.Class1.Err() == nil && (c.ID == "" || c.ID != c.Recomputed) {
+		case c.Class1.Err() == nil && (c.ID == "" || c.ID != c.Recomputed):
 			t.Fatalf("passed with id %q, recomputed %q", c.ID, c.Recomputed)
-		} else if c.Format4 && c.Recomputed != "" && c.Recomputed != format4ID(data) {
+		case c.Format4 && c.Recomputed != "" && c.Recomputed != format4ID(data):
 			t.Fatalf("id %s, want %s", c.Recomputed, format4ID(data))
 		}
 		if laidOut := jsontext.Value(bytes.Clone(data)); c.IsObject && laidOut.Indent(jsontext.ReorderRawObjects(true)) == nil {
