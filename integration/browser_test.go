@@ -73,7 +73,7 @@ func (b browserTab) shows(texts ...string) browserTab {
 	return b
 }
 
-func (b browserTab) hides(texts ...string) browserTab {
+func (b browserTab) hides(texts ...string) {
 	b.t.Helper()
 	markup := browserValue[string](b, "location.href + document.documentElement.outerHTML")
 	for _, text := range texts {
@@ -81,7 +81,6 @@ func (b browserTab) hides(texts ...string) browserTab {
 			b.t.Errorf("%.80s holds %q", markup, text)
 		}
 	}
-	return b
 }
 
 // tabTo presses Tab until an element has the focus, and checks that this can be seen.

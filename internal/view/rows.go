@@ -19,7 +19,7 @@ type Row struct {
 // RowOf returns a hit's row.
 func RowOf(hit wire.Hit) Row {
 	row := Row{Hit: hit, Time: Time(hit.LoggedAt), Agent: cmp.Or(hit.Developer, hit.Issuer), What: cmp.Or(hit.ActionID, hit.Subject), Tone: Unknown}
-	if at, ok := hit.Fields.Time(); ok {
+	if at, ok := hit.Time(); ok {
 		row.Time = Time(at)
 	}
 	switch hit.Kind {
