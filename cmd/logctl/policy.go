@@ -44,11 +44,12 @@ func (f adminFlag) edit(ctx context.Context, g *globals, done string, edit func(
 		Changed bool   `json:"changed"`
 		EntryID string `json:"entry_id,omitempty"`
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if logged == nil {
+	case logged == nil:
 		return result(g, outcome{}, "The policy says that already; nothing changed.")
-	} else if log.Key == nil {
+	case log.Key == nil:
 		warn("the new policy's receipt was not checked, since there is no --log-key")
 	}
 	return result(g, outcome{true, logged.ID().String()}, "%s The policy is now entry %v.", done, logged.ID())

@@ -159,7 +159,9 @@ func (s *Source) classify() {
 	whole, isList := s.Items[0], false
 	if len(s.Items) == 1 {
 		var elements []Item
-		if elements, isList = splitList(whole); len(elements) > 0 {
+		// An array without any object is one wrong value, not a ledger of them.
+		isObject := func(element Item) bool { return element.Data[0] == '{' }
+		if elements, isList = splitList(whole); slices.ContainsFunc(elements, isObject) {
 			s.Kind, s.Items = Ledger, elements
 		}
 	}

@@ -20,7 +20,7 @@ import (
 const (
 	// Rules is the version of the admission rules that this code applies.
 	Rules = 1
-	// Everyone, in a list of operators, stands for all of them.
+	// Everyone stands for all operators, in a list of them.
 	Everyone = "*"
 	// MaxName is the longest operator, memory domain or ledger id, in bytes.
 	MaxName = 200
@@ -182,11 +182,13 @@ func checkNames(lists ...[]string) error {
 func (p *Policy) addIssuer(issuer *Issuer) error {
 	if err := checkNames(issuer.Operators, issuer.Cite, issuer.MemoryDomains, issuer.Ledgers); err != nil {
 		return err
-	} else if issuer.RateLimit < 0 {
+	}
+	switch {
+	case issuer.RateLimit < 0:
 		return errors.New("rate_limit is negative")
-	} else if len(issuer.Patterns)+len(issuer.Ledgers) == 0 {
+	case len(issuer.Patterns)+len(issuer.Ledgers) == 0:
 		return errors.New("it has neither an iss pattern nor a ledger, so it could register nothing")
-	} else if len(issuer.Ledgers) > 0 && (issuer.Key == nil || issuer.Key.Algorithm != keys.EdDSA) {
+	case len(issuer.Ledgers) > 0 && (issuer.Key == nil || issuer.Key.Algorithm != keys.EdDSA):
 		return errors.New("a ledger can only be bound to an Ed25519 key")
 	}
 	for _, id := range issuer.Ledgers {
