@@ -16,11 +16,12 @@ func agreesWithJSONText(t *testing.T, data []byte) {
 	t.Helper()
 	other := jsontext.Value(bytes.Clone(data))
 	v, err := jcs.Parse(data)
-	if errors.Is(err, jcs.ErrTooDeep) {
+	switch {
+	case errors.Is(err, jcs.ErrTooDeep):
 		return
-	} else if (err == nil) != other.IsValid() {
+	case (err == nil) != other.IsValid():
 		t.Fatalf("Parse(%q) = %v, but jsontext says valid = %v", data, err, other.IsValid())
-	} else if err != nil {
+	case err != nil:
 		return
 	}
 	canonical, err := v.Canonical()
