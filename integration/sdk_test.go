@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
+	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
@@ -175,6 +176,17 @@ func checkCheckpointRoutes(s *server, stamped []sdkCheckpoint) {
 	redated := bytes.Replace(tip.bytes(), []byte("issued_at\x742"), []byte("issued_at\x743"), 1)
 	wantPostAnswer(s, "/checkpoints", redated, http.StatusUnauthorized, "signature_invalid")
 	wantPostAnswer(s, "/checkpoints", fixture.Must(statement.Sign(stranger, header, original.Payload)).Encode(), http.StatusForbidden, "log_key_mismatch")
+	forged := tip.bytes()
+	forged[len(forged)-40] ^= 1
+	wantPostAnswer(s, "/checkpoints", forged, http.StatusUnauthorized, "signature_invalid")
+
+	payload := bytes.Replace(original.Payload, []byte("issued_at\x742"), []byte("issued_at\x743"), 1)
+	_, witness, _ := bytes.Cut(payload, []byte("witness"))
+	witness[bytes.Index(witness, []byte{0x58, 32})+2] ^= 1 // in the first sibling
+	owner := fixture.Must(keys.ParseSigner(s.read("capsule-ledger.signing_key.pem")))
+	wrongProof := fixture.Must(statement.Sign(owner, original.Header, payload)).Encode()
+	wantPostAnswer(s, "/checkpoints", wrongProof, http.StatusConflict, "consistency_proof_invalid", `"last_accepted_root":"`+tip.Root)
+	wantPostAnswer(s, "/entries", wrongProof, http.StatusConflict, "consistency_proof_invalid")
 	if s.size() != size {
 		t.Error("a repeat or a refusal grew the log")
 	}

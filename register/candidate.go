@@ -73,11 +73,13 @@ func (c *Candidate) UseStampLeaf() error {
 		return finding.Errorf(finding.Format, "content_type_mismatch", "want a statement of type %s", statement.TypeLedger)
 	}
 	checkpoint, err := ledger.Parse(c.statement)
-	if err == nil {
-		c.ID = checkpoint.StampID()
-		c.Content = c.ID
+	if checkpoint == nil {
+		return err
 	}
-	return err
+	c.ID = checkpoint.StampID()
+	c.Content = c.ID
+	// This leaf does not cover the signature, so a forgery would pass as a repeat.
+	return c.statement.Verify(checkpoint.Key)
 }
 
 // Prepare implements log.Preparer: it turns logged statements back into
@@ -151,7 +153,8 @@ func (c *Candidate) check(at time.Time) (err error) {
 		return finding.Errorf(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
 	}
 	content := c.readContent()
-	if err := content.Findings.Err(); err != nil {
+	// A checkpoint's wrong proof is left to admitLedger, which can name the tip.
+	if err := content.Findings.Err(); err != nil && content.Ledger == nil {
 		return err
 	} else if err := p.Authorize(c.identity, s, content.Scope()); err != nil {
 		return err

@@ -101,12 +101,12 @@ func (c *Candidate) admitDelegation(r *index.Record) error {
 }
 
 func (c *Candidate) admitLedger(ctx context.Context, history index.View, r *index.Record) error {
-	checkpoint := c.content.Ledger
+	checkpoint, wrongProof := c.content.Ledger, c.content.Findings.Err()
 	stampID := checkpoint.StampID()
 	stamp, ledger := keyLedgerStamp.Key(string(stampID[:])), keyLedgerTip.Key(checkpoint.ID)
 	// A checkpoint that one route accepted may come again through the other,
 	// which gives it another leaf.
-	if accepted, err := history.Latest(ctx, stamp); err != nil || accepted != nil {
+	if accepted, err := history.Latest(ctx, stamp); err != nil || accepted != nil && wrongProof == nil {
 		if accepted != nil && accepted.Has(keyFirstSeen.Key("")) {
 			r.Keys = append(r.Keys, keyFirstSeen.Key(""))
 		}
@@ -120,6 +120,10 @@ func (c *Candidate) admitLedger(ctx context.Context, history index.View, r *inde
 		return &ConflictError{finding.Errorf(finding.Ledger, code, "%s; the last accepted checkpoint has size %d and root %v", detail, tip.Size, log.Hash(tip.Root)), tip}
 	}
 	switch known, previous := tip.Size > 0, checkpoint.Previous; {
+	case !known && wrongProof != nil:
+		return wrongProof
+	case wrongProof != nil:
+		return conflict("consistency_proof_invalid", "the consistency proof is wrong")
 	case !known && !checkpoint.Proven:
 		return finding.Errorf(finding.Ledger, "consistency_proof_required", "a checkpoint that names a predecessor needs a proof")
 	case !known:
