@@ -7,7 +7,6 @@ import (
 
 	"github.com/transparency-dev/merkle/compact"
 	"github.com/transparency-dev/merkle/proof"
-	"github.com/transparency-dev/merkle/rfc6962"
 
 	"github.com/capsulelog/capsulelog/receipts"
 )
@@ -45,7 +44,7 @@ func eachLeaves(path string, from, to uint64, use func(first uint64, ids []byte)
 
 func appendLeaves(r *compact.Range, ids []byte) {
 	for id := range slices.Chunk(ids, hashSize) {
-		_ = r.Append(rfc6962.DefaultHasher.HashLeaf(id), nil) // fails only for a corrupted range
+		_ = r.Append(receipts.Hasher.HashLeaf(id), nil) // fails only for a corrupted range
 	}
 }
 
@@ -82,6 +81,6 @@ func (h Head) prefix(size uint64) (receipts.Tree, [][]byte, error) {
 		}
 		hashes = append(hashes, r.Hashes()[0])
 	}
-	path, err := nodes.Rehash(hashes, rfc6962.DefaultHasher.HashChildren)
+	path, err := nodes.Rehash(hashes, receipts.Hasher.HashChildren)
 	return treeOf(whole), path, err
 }

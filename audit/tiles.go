@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 
 	"github.com/transparency-dev/merkle/compact"
-	"github.com/transparency-dev/merkle/rfc6962"
 	"github.com/transparency-dev/tessera/api"
 	"github.com/transparency-dev/tessera/api/layout"
 	"golang.org/x/sync/errgroup"
@@ -29,7 +28,7 @@ const (
 	fetchers    = 8
 )
 
-var ranges = compact.RangeFactory{Hash: rfc6962.DefaultHasher.HashChildren}
+var ranges = compact.RangeFactory{Hash: receipts.Hasher.HashChildren}
 
 // tiling works out, from the leaves alone, what every tile must hold.
 type tiling struct {
@@ -90,7 +89,7 @@ func (t *tiling) add(ids []byte) (filled []tile) {
 		}
 	}
 	for id := range slices.Chunk(ids, hashSize) {
-		_ = t.tree.Append(rfc6962.DefaultHasher.HashLeaf(id), visit) // fails only for a corrupted range
+		_ = t.tree.Append(receipts.Hasher.HashLeaf(id), visit) // fails only for a corrupted range
 	}
 	return filled
 }

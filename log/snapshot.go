@@ -8,6 +8,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/receipts"
 )
 
 // Snapshot is the log at one committed head. It never changes, and is safe for
@@ -32,6 +33,19 @@ func (s *Snapshot) Find(ctx context.Context, id Hash) (*index.Record, error) {
 		err = ErrNotFound
 	}
 	return record, err
+}
+
+// Position is Find for a caller that goes on to prove the entry. It confirms
+// each candidate against the tile which that proof needs anyway.
+func (s *Snapshot) Position(ctx context.Context, id Hash) (uint64, error) {
+	for position, err := range s.Index().Candidates(ctx, index.Query{All: [][]index.Key{{kindID.Key(string(id[:]))}}, Newest: true}) {
+		if err != nil {
+			return 0, err
+		} else if t, err := s.tile(ctx, tileAt(0, position/tileWidth)); err != nil || t.row[position%tileWidth] == id {
+			return position, err
+		}
+	}
+	return 0, ErrNotFound
 }
 
 // Entries returns the entries in [from, to), or as many as it takes to pass
@@ -124,7 +138,7 @@ func (s *Snapshot) ConsistencyReceipt(ctx context.Context, from uint64, head *He
 	old := head.Tree
 	old.Size, old.Root = from, last.node(0, (from-1)%tileWidth)
 	for _, peak := range peaks {
-		old.Root = hashChildren(Hash(peak), old.Root)
+		old.Root = receipts.HashChildren(Hash(peak), old.Root)
 	}
 	if !head.Extends(old, path) {
 		return nil, fmt.Errorf("%w: the path from size %d does not lead to the head of size %d", sqldb.ErrCorrupt, from, head.Size)
@@ -153,10 +167,7 @@ func (s *Snapshot) path(ctx context.Context, nodes proof.Nodes) (_ [][]byte, err
 		hashes[i] = t.node(height, index)
 		path[i] = hashes[i][:]
 	}
-	return nodes.Rehash(path, func(left, right []byte) []byte {
-		parent := hashChildren(Hash(left), Hash(right))
-		return parent[:]
-	})
+	return nodes.Rehash(path, receipts.Hasher.HashChildren)
 }
 
 func (s *Snapshot) tile(ctx context.Context, id tileID) (*tile, error) {

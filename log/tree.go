@@ -1,7 +1,6 @@
 package log
 
 import (
-	"crypto/sha256"
 	"math/bits"
 	"slices"
 
@@ -17,18 +16,6 @@ const (
 	tileHeight = 8
 	tileWidth  = 1 << tileHeight
 )
-
-func hashLeaf(id Hash) Hash {
-	var preimage [1 + len(id)]byte
-	copy(preimage[1:], id[:])
-	return sha256.Sum256(preimage[:])
-}
-
-func hashChildren(left, right Hash) Hash {
-	preimage := [1 + 2*len(left)]byte{1}
-	copy(preimage[1+copy(preimage[1:], left[:]):], right[:])
-	return sha256.Sum256(preimage[:])
-}
 
 // tileID places a tile. It is also the key of its row.
 type tileID uint64
@@ -50,11 +37,11 @@ type tile struct {
 func (t *tile) add(h Hash) {
 	n := len(t.row)
 	if t.row = append(t.row, h); t.id.level() == 0 {
-		h = hashLeaf(h)
+		h = receipts.HashLeaf(h)
 	}
 	t.nodes = append(t.nodes, h)
 	for height := uint(0); n>>height&1 == 1; height++ {
-		h = hashChildren(t.node(height, uint64(n>>height-1)), h)
+		h = receipts.HashChildren(t.node(height, uint64(n>>height-1)), h)
 		t.nodes = append(t.nodes, h)
 	}
 }
@@ -106,7 +93,7 @@ func (e edge) tree() receipts.Tree {
 		if peak := e.tiles[at.level()].node(height, index); i == bits.OnesCount64(e.size)-1 {
 			root = peak
 		} else {
-			root = hashChildren(peak, root)
+			root = receipts.HashChildren(peak, root)
 		}
 	}
 	return receipts.Tree{Size: e.size, Root: root}

@@ -86,17 +86,25 @@ func (s *Signer) SignHead(tree Tree, at time.Time) Head {
 
 // InclusionReceipt returns the receipt for the entry at index, given its path.
 func (h *Head) InclusionReceipt(index uint64, path [][]byte) []byte {
-	return h.receipt(inclusion, proof{First: h.Size, Second: index, Path: path})
+	return h.receipt(proofs{Inclusion: [][]byte{strictcbor.Encode(&proof{First: h.Size, Second: index, Path: path})}})
 }
 
 // ConsistencyReceipt returns the receipt that h extends the tree of size from.
 func (h *Head) ConsistencyReceipt(from uint64, path [][]byte) []byte {
-	return h.receipt(consistency, proof{First: from, Second: h.Size, Path: path})
+	return h.receipt(proofs{Consistency: [][]byte{strictcbor.Encode(&proof{First: from, Second: h.Size, Path: path})}})
 }
 
-func (h *Head) receipt(kind int64, p proof) []byte {
-	unprotected := map[int64]map[int64][][]byte{labelProofs: {kind: {strictcbor.Encode(p)}}}
-	return sign1.Message{Protected: h.Protected, Unprotected: strictcbor.Encode(unprotected), Signature: h.Signature}.Encode()
+type unprotectedHeader struct {
+	Proofs proofs `cbor:"396,keyasint"`
+}
+
+type proofs struct {
+	Inclusion   [][]byte `cbor:"-1,keyasint,omitempty"`
+	Consistency [][]byte `cbor:"-2,keyasint,omitempty"`
+}
+
+func (h *Head) receipt(p proofs) []byte {
+	return sign1.Message{Protected: h.Protected, Unprotected: strictcbor.Encode(&unprotectedHeader{p}), Signature: h.Signature}.Encode()
 }
 
 // OpenCheckpoint verifies a C2SP checkpoint and returns the tree that it names.

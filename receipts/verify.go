@@ -8,7 +8,6 @@ import (
 	"time"
 
 	merkle "github.com/transparency-dev/merkle/proof"
-	"github.com/transparency-dev/merkle/rfc6962"
 
 	"github.com/capsulelog/capsulelog/internal/sign1"
 )
@@ -37,10 +36,10 @@ func (k *LogKey) VerifyInclusion(receipt, entry []byte) (*Inclusion, error) {
 		return nil, errors.New("an inclusion receipt must not carry its root as payload")
 	}
 	err = errors.New("the receipt holds no inclusion proof")
-	leaf := rfc6962.DefaultHasher.HashLeaf(entry)
+	leaf := Hasher.HashLeaf(entry)
 	for _, p := range r.Inclusions {
 		var root []byte
-		if root, err = merkle.RootFromInclusionProof(rfc6962.DefaultHasher, p.Index, p.Size, leaf, p.Path); err != nil {
+		if root, err = merkle.RootFromInclusionProof(Hasher, p.Index, p.Size, leaf, p.Path); err != nil {
 			err = fmt.Errorf("the inclusion proof is malformed: %w", err)
 			continue
 		}
@@ -86,11 +85,11 @@ func (t Tree) Extends(old Tree, path [][]byte) bool {
 
 // Includes checks a bare inclusion proof.
 func (t Tree) Includes(entry Hash, index uint64, path [][]byte) bool {
-	return merkle.VerifyInclusion(rfc6962.DefaultHasher, index, t.Size, rfc6962.DefaultHasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
+	return merkle.VerifyInclusion(Hasher, index, t.Size, Hasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
 }
 
 func verifyConsistency(old Tree, size uint64, root []byte, path [][]byte) error {
-	return merkle.VerifyConsistency(rfc6962.DefaultHasher, old.Size, size, path, old.Root[:], root)
+	return merkle.VerifyConsistency(Hasher, old.Size, size, path, old.Root[:], root)
 }
 
 func (k *LogKey) verifyTree(r *Receipt, tree Tree) error {

@@ -165,13 +165,13 @@ func (r *Registrar) check(ctx context.Context, data []byte, stamp bool) (*Candid
 // findRepeat lets a logged statement keep its receipt under any later policy.
 func (r *Registrar) findRepeat(ctx context.Context, id log.Hash, refusal error) (log.Added, error) {
 	s := r.Log.Snapshot()
-	record, err := s.Find(ctx, id)
+	position, err := s.Position(ctx, id)
 	if errors.Is(err, log.ErrNotFound) {
 		return log.Added{}, refusal
 	} else if err != nil {
 		return log.Added{}, err
 	}
-	return log.Added{Snapshot: s, Position: record.Position, Repeat: true}, nil
+	return log.Added{Snapshot: s, Position: position, Repeat: true}, nil
 }
 
 func receipt(ctx context.Context, id log.Hash, wait func() (log.Added, error)) Result {

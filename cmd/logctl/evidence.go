@@ -115,7 +115,8 @@ func (f *evidenceFlags) loadTrust(ctx context.Context, _ *globals, v *verify.Ver
 		return nil
 	}
 	return eachFile([]string{f.Revoked}, func(data []byte) error {
-		for line := range strings.Lines(string(data) + "\n") {
+		v.Trust.Revoke() // an empty list is still a list
+		for line := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return r == '\r' || r == '\n' }) {
 			v.Trust.Revoke(strings.TrimSpace(line))
 		}
 		return nil

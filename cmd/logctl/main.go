@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/audit"
 	"github.com/capsulelog/capsulelog/client"
+	"github.com/capsulelog/capsulelog/internal/heap"
 	"github.com/capsulelog/capsulelog/internal/version"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/verify/finding"
@@ -49,9 +49,7 @@ Every flag can also be set as CAPSULELOG_<NAME>. Exit status: 0 fine, 1 refused 
 var errReported = errors.New("failed")
 
 func main() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
-	}
+	heap.Pace()
 	var c cli
 	parser := kong.Must(&c, kong.Name("logctl"), kong.Description(description), kong.DefaultEnvars("CAPSULELOG"),
 		kong.Vars{"version": "logctl " + version.String()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/internal/datadir"
 	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/internal/heap"
 	"github.com/capsulelog/capsulelog/internal/version"
 	"github.com/capsulelog/capsulelog/receipts"
 )
@@ -38,6 +39,7 @@ type cli struct {
 }
 
 func main() {
+	heap.Pace()
 	var c cli
 	parser := kong.Must(&c, kong.Name("logserver"), kong.DefaultEnvars("CAPSULELOG"), kong.Vars{"version": "logserver " + version.String()},
 		kong.Description("A transparency log for what AI agents did.\n\nExamples:\n\n"+

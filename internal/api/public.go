@@ -85,17 +85,17 @@ func (s *Server) getReceipt(w http.ResponseWriter, r *http.Request) error {
 	}
 	ctx := r.Context()
 	receipt, err := s.lookUp(ctx, func(snapshot *log.Snapshot) ([]byte, error) {
-		record, err := snapshot.Find(ctx, id)
+		position, err := snapshot.Position(ctx, id)
 		if err != nil {
 			return nil, err
 		} else if !later {
-			return snapshot.FirstReceipt(ctx, id, record.Position)
+			return snapshot.FirstReceipt(ctx, id, position)
 		}
 		head, err := snapshot.HeadAt(ctx, size)
 		if err != nil {
 			return nil, err
 		}
-		return snapshot.Receipt(ctx, id, record.Position, head)
+		return snapshot.Receipt(ctx, id, position, head)
 	})
 	if errors.Is(err, log.ErrNotFound) && later {
 		return problem(http.StatusNotFound, "the log has no head of size %d that covers this entry", size)

@@ -4,7 +4,6 @@
 package sign1
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -63,7 +62,7 @@ func Parse(data []byte) (m Message, err error) {
 	}
 	if err != nil {
 		return m, fmt.Errorf("a part of the COSE_Sign1 message is %w", err)
-	} else if !bytes.Equal(m.Encode(), data) {
+	} else if m.size() != len(data) {
 		return m, errors.New("a length in the COSE_Sign1 message is not in its shortest form")
 	}
 	return m, nil
@@ -101,7 +100,7 @@ func (m Message) Headers(understood ...int64) (protected, unprotected strictcbor
 
 // Encode returns the tagged message.
 func (m Message) Encode() []byte {
-	b := make([]byte, 0, len(m.Protected)+len(m.Unprotected)+len(m.Payload)+len(m.Signature)+18)
+	b := make([]byte, 0, m.size())
 	b = appendBytes(append(b, tag18, arrayOf4), m.Protected)
 	if m.Unprotected == nil {
 		b = append(b, emptyMap)
@@ -113,6 +112,15 @@ func (m Message) Encode() []byte {
 		b = appendBytes(b, m.Payload)
 	}
 	return appendBytes(b, m.Signature)
+}
+
+// size returns the length of the shortest encoding.
+func (m Message) size() int {
+	size := 2 + max(len(m.Unprotected), 1)
+	for _, part := range [][]byte{m.Protected, m.Payload, m.Signature} {
+		size += len(appendLength(make([]byte, 0, 5), len(part))) + len(part)
+	}
+	return size
 }
 
 // ToBeSigned returns the bytes that the signature covers.
@@ -127,8 +135,10 @@ func Sign(signer *keys.Signer, protected, payload []byte) (Message, error) {
 	return Message{Protected: protected, Payload: append([]byte{}, payload...), Signature: signature}, err
 }
 
-func appendBytes(b, content []byte) []byte {
-	switch n := len(content); {
+func appendBytes(b, content []byte) []byte { return append(appendLength(b, len(content)), content...) }
+
+func appendLength(b []byte, n int) []byte {
+	switch {
 	case n < 24:
 		b = append(b, 0x40|byte(n))
 	case n < 1<<8:
@@ -138,5 +148,5 @@ func appendBytes(b, content []byte) []byte {
 	default:
 		b = binary.BigEndian.AppendUint32(append(b, 0x5a), uint32(n))
 	}
-	return append(b, content...)
+	return b
 }

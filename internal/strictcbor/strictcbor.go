@@ -3,7 +3,6 @@
 package strictcbor
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/fxamacker/cbor/v2"
@@ -75,62 +74,6 @@ func Unmarshal[T any](data []byte, into *T) error { return decoder.Unmarshal(dat
 
 // Is reports whether data starts with an item of the given major type.
 func Is(data []byte, major byte) bool { return len(data) > 0 && data[0]>>5 == major }
-
-// Decode reads exactly one item, which must already have the type of into.
-func Decode[T Item](data []byte, into *T) error {
-	var fits bool
-	var want string
-	switch into := any(into).(type) {
-	case *int64:
-		fits, want = Is(data, Unsigned) || Is(data, Negative), "an integer"
-	case *uint64:
-		fits, want = Is(data, Unsigned), "an unsigned integer"
-	case *string:
-		fits, want = Is(data, Text), "text"
-	case *[]byte:
-		fits, want = Is(data, Bytes), "a byte string"
-	case *[]Raw:
-		fits, want = Is(data, Array), "an array"
-	case *Map:
-		return decodeMap(data, into)
-	case *[][]byte:
-		return decodeByteStrings(data, into)
-	}
-	if !fits {
-		return errors.New("not " + want)
-	}
-	return decoder.Unmarshal(data, into)
-}
-
-func decodeMap(data []byte, into *Map) error {
-	if !Is(data, Mapping) {
-		return errors.New("not a map")
-	} else if err := decoder.Unmarshal(data, into); err != nil {
-		return err
-	}
-	for label := range *into {
-		switch label.(type) {
-		case int64, string:
-		default:
-			return errors.New("a label is neither an integer nor text")
-		}
-	}
-	return nil
-}
-
-func decodeByteStrings(data []byte, into *[][]byte) error {
-	var items []Raw
-	if err := Decode(data, &items); err != nil {
-		return err
-	}
-	*into = make([][]byte, len(items))
-	for i, item := range items {
-		if err := Decode(item, &(*into)[i]); err != nil {
-			return fmt.Errorf("element %d: %w", i, err)
-		}
-	}
-	return nil
-}
 
 // Has reports whether m has the label.
 func Has[L Label](m Map, label L) bool { return m[label] != nil }

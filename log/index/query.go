@@ -118,6 +118,25 @@ func (v View) part(i int) (part, uint64) {
 // Scan yields a query's results in order. An error ends it.
 func (v View) Scan(ctx context.Context, q Query) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
+		for position, err := range v.Candidates(ctx, q) {
+			var r *Record
+			if err == nil {
+				r, err = v.Record(ctx, position)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			} else if v.Matches(&q, r) && !yield(r, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Candidates yields the positions of a query's results, and now and then
+// another, so the caller must confirm each.
+func (v View) Candidates(ctx context.Context, q Query) iter.Seq2[uint64, error] {
+	return func(yield func(uint64, error) bool) {
 		hashes := make([][]uint64, len(q.All))
 		for i, anyOf := range q.All {
 			for _, key := range anyOf {
@@ -143,7 +162,7 @@ func (v View) Scan(ctx context.Context, q Query) iter.Seq2[*Record, error] {
 	}
 }
 
-func (v View) scanPart(ctx context.Context, q *Query, hashes [][]uint64, p part, from, end uint64, yield func(*Record, error) bool) bool {
+func (v View) scanPart(ctx context.Context, q *Query, hashes [][]uint64, p part, from, end uint64, yield func(uint64, error) bool) bool {
 	for _, anyOf := range hashes {
 		if !slices.ContainsFunc(anyOf, p.mayHave) {
 			return true
@@ -154,13 +173,13 @@ func (v View) scanPart(ctx context.Context, q *Query, hashes [][]uint64, p part,
 		return true
 	}
 	start := p.start()
-	offsets, err := v.candidates(ctx, hashes, p, uint32(from-start), uint32(end-start))
+	offsets, err := v.intersect(ctx, hashes, p, uint32(from-start), uint32(end-start))
 	var times []int64
 	if err == nil && len(offsets) > 0 && (q.Since != nil || q.Until != nil) {
 		times, err = p.timestamps(ctx, v.db)
 	}
 	if err != nil {
-		yield(nil, err)
+		yield(0, err)
 		return false
 	}
 	for i := range offsets {
@@ -170,12 +189,7 @@ func (v View) scanPart(ctx context.Context, q *Query, hashes [][]uint64, p part,
 		offset := offsets[i]
 		if times != nil && (times[offset] < since || times[offset] >= until) || q.Unclosed && v.IsClosed(start+uint64(offset)) {
 			continue
-		}
-		r, err := v.Record(ctx, start+uint64(offset))
-		if err != nil {
-			yield(nil, err)
-			return false
-		} else if v.Matches(q, r) && !yield(r, nil) {
+		} else if !yield(start+uint64(offset), nil) {
 			return false
 		}
 	}
@@ -186,9 +200,9 @@ func (v View) scanPart(ctx context.Context, q *Query, hashes [][]uint64, p part,
 // reading more postings.
 const fewCandidates = 4
 
-// candidates returns, in rising order, the offsets in [from, end) that may
+// intersect returns, in rising order, the offsets in [from, end) that may
 // meet every condition.
-func (v View) candidates(ctx context.Context, hashes [][]uint64, p part, from, end uint32) (result []uint32, err error) {
+func (v View) intersect(ctx context.Context, hashes [][]uint64, p part, from, end uint32) (result []uint32, err error) {
 	postings := func(hash uint64) ([]uint32, error) {
 		if !p.mayHave(hash) {
 			return nil, nil

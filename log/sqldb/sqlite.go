@@ -38,7 +38,7 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (_ *DB, err err
 		return nil, err
 	}
 	s := &sqlite{path: path}
-	options := url.Values{"_pragma": {"busy_timeout(10000)"}}
+	options := url.Values{"_pragma": {"busy_timeout(10000)", "cache_size(-6000)"}}
 	if readOnly {
 		options.Set("mode", "ro")
 		_, err = os.Stat(path)
@@ -55,7 +55,7 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (_ *DB, err err
 	if err != nil {
 		return nil, errors.Join(err, s.close())
 	}
-	connections := 2*runtime.GOMAXPROCS(0) + 1
+	connections := runtime.GOMAXPROCS(0) + 2
 	pool.SetMaxOpenConns(connections)
 	pool.SetMaxIdleConns(connections)
 	db := &DB{Shared: readOnly, pool: pool, dialect: s}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,12 +16,17 @@ import (
 // number: one that overflows, or an integer beyond ±MaxSafeInteger.
 func (v *Value) Canonical() ([]byte, error) { return v.appendTo(make([]byte, 0, 1536)) }
 
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // Digest returns the SHA-256 of the canonical form.
 func (v *Value) Digest() ([32]byte, error) {
-	canonical, err := v.Canonical()
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	canonical, err := v.appendTo((*buffer)[:0])
 	if err != nil {
 		return [32]byte{}, err
 	}
+	*buffer = canonical
 	return sha256.Sum256(canonical), nil
 }
 

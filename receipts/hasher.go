@@ -1,0 +1,35 @@
+package receipts
+
+import (
+	"crypto/sha256"
+
+	"github.com/transparency-dev/merkle/rfc6962"
+)
+
+// HashLeaf returns the RFC 9162 hash of the leaf that holds an entry id.
+func HashLeaf(id Hash) Hash {
+	var preimage [1 + len(id)]byte
+	copy(preimage[1:], id[:])
+	return sha256.Sum256(preimage[:])
+}
+
+// HashChildren returns the RFC 9162 hash of an inner node.
+func HashChildren(left, right Hash) Hash {
+	preimage := [1 + 2*len(left)]byte{1}
+	copy(preimage[1+copy(preimage[1:], left[:]):], right[:])
+	return sha256.Sum256(preimage[:])
+}
+
+// Hasher is merkle's own hasher, with fewer allocations on the path that every
+// proof takes.
+var Hasher = hasher{rfc6962.DefaultHasher}
+
+type hasher struct{ *rfc6962.Hasher }
+
+func (h hasher) HashChildren(left, right []byte) []byte {
+	if len(left) != sha256.Size || len(right) != sha256.Size {
+		return h.Hasher.HashChildren(left, right)
+	}
+	parent := HashChildren(Hash(left), Hash(right))
+	return parent[:]
+}
