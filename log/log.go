@@ -39,7 +39,7 @@ var (
 	errClosed = errors.New("the log is shutting down")
 )
 
-const cachedTiles = 1024 // 24 KiB each
+const cachedTiles = 1024 // at most 24 KiB each
 
 // Config says where a log is and who signs it.
 type Config struct {

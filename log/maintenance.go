@@ -40,9 +40,12 @@ func check(ctx context.Context, db sqldb.Reader, key *receipts.LogKey) (receipts
 				return fmt.Errorf("%w: the entries do not hash to the head of size %d", sqldb.ErrCorrupt, e.size)
 			}
 			for _, want := range filled {
-				if stored, err := readTile(ctx, db, want.id); err != nil {
+				stored, err := readTile(ctx, db, want.id)
+				if err != nil {
 					return err
-				} else if !slices.Equal(stored.row, want.row) {
+				}
+				_, got := stored.encode()
+				if _, hashes := want.encode(); !slices.Equal(got, hashes) {
 					return fmt.Errorf("%w: tile %d of level %d", sqldb.ErrCorrupt, want.id.index(), want.id.level())
 				}
 			}

@@ -157,7 +157,7 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 	} else if next.index, err = records.Committed(ctx, l.db); err != nil {
 		return nil, err
 	}
-	for _, t := range filled {
+	for _, t := range filled { // the batch's receipts are about to need them
 		l.tiles.Add(t.id, t)
 	}
 	l.snapshot.Store(next)

@@ -18,7 +18,7 @@ import (
 var (
 	headsTable   = sqldb.Table{Name: "heads", Columns: []string{"size", "root", "signed_at", "protected", "signature", "checkpoint", "checksum"}}
 	entriesTable = sqldb.Table{Name: "entries", Columns: []string{"position", "id", "checksum", "statement"}}
-	tilesTable   = sqldb.Table{Name: "tiles", Columns: []string{"id", "root", "hashes"}}
+	tilesTable   = sqldb.Table{Name: "tiles", Columns: []string{"id", "root", "checksum", "hashes"}}
 )
 
 // Head is a signed tree, in both of its forms.
@@ -159,30 +159,44 @@ func readEdge(ctx context.Context, db sqldb.Reader, size uint64) (edge, error) {
 	return e, nil
 }
 
+// encode returns a full tile's root, and its row followed by its middle nodes.
+func (t *tile) encode() (root Hash, hashes []byte) {
+	hashes = make([]byte, 0, (tileWidth+midWidth)*len(Hash{}))
+	for _, h := range t.row {
+		hashes = append(hashes, h[:]...)
+	}
+	for i := range uint64(midWidth) {
+		mid := t.node(midHeight, i)
+		hashes = append(hashes, mid[:]...)
+	}
+	return t.node(tileHeight, 0), hashes
+}
+
 func tileRows(tiles []*tile) (rows [][]any) {
 	for _, t := range tiles {
-		root, hashes := t.node(tileHeight, 0), make([]byte, 0, tileWidth*len(Hash{}))
-		for _, h := range t.row {
-			hashes = append(hashes, h[:]...)
-		}
-		rows = append(rows, []any{int64(t.id), root[:], hashes})
+		root, hashes := t.encode()
+		rows = append(rows, []any{int64(t.id), root[:], sqldb.Checksum(uint64(t.id), root[:], hashes), hashes})
 	}
 	return rows
 }
 
-func readTile(ctx context.Context, db sqldb.Reader, id tileID) (*tile, error) {
-	t := &tile{id: id, row: make([]Hash, 0, tileWidth), nodes: make([]Hash, 0, 2*tileWidth)}
-	var root, hashes []byte
-	if err := db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&root, &hashes) }, "SELECT root, hashes FROM tiles WHERE id = ?", int64(id)); err != nil {
-		return nil, err
-	}
-	if len(hashes) == tileWidth*len(Hash{}) && len(root) == len(Hash{}) {
-		for ; len(hashes) > 0; hashes = hashes[len(Hash{}):] {
-			t.add(Hash(hashes))
+func readTile(ctx context.Context, db sqldb.Reader, id tileID) (t *tile, err error) {
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		var root, data sql.RawBytes
+		var checksum int64
+		if err := rows.Scan(&root, &checksum, &data); err != nil {
+			return err
+		} else if len(data) == (tileWidth+midWidth)*len(Hash{}) && sqldb.Checksum(uint64(id), root, data) == checksum {
+			hashes := make([]Hash, tileWidth+midWidth)
+			for i := range hashes {
+				hashes[i] = Hash(data[i*len(Hash{}):])
+			}
+			t = &tile{id: id, row: hashes[:tileWidth], mids: hashes[tileWidth:]}
 		}
-		if t.node(tileHeight, 0) == Hash(root) {
-			return t, nil
-		}
+		return nil
+	}, "SELECT root, checksum, hashes FROM tiles WHERE id = ?", int64(id))
+	if err == nil && t == nil {
+		err = fmt.Errorf("%w: tile %d of level %d", sqldb.ErrCorrupt, id.index(), id.level())
 	}
-	return nil, fmt.Errorf("%w: tile %d of level %d", sqldb.ErrCorrupt, id.index(), id.level())
+	return t, err
 }

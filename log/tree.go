@@ -15,6 +15,10 @@ type Hash = receipts.Hash
 const (
 	tileHeight = 8
 	tileWidth  = 1 << tileHeight
+	// A stored tile keeps its nodes at this height too, so that a path through
+	// it takes 37 hashes rather than 511.
+	midHeight = 4
+	midWidth  = tileWidth >> midHeight
 )
 
 // tileID places a tile. It is also the key of its row.
@@ -31,7 +35,8 @@ func (id tileID) index() uint64 { return uint64(id) & (1<<48 - 1) }
 type tile struct {
 	id    tileID
 	row   []Hash // entry ids at level 0; above, the roots of the tiles below
-	nodes []Hash // in post-order
+	nodes []Hash // in post-order; nil in a tile read from storage
+	mids  []Hash // only in such a tile
 }
 
 func (t *tile) add(h Hash) {
@@ -47,8 +52,18 @@ func (t *tile) add(h Hash) {
 }
 
 func (t *tile) node(height uint, index uint64) Hash {
-	lastLeaf := (index+1)<<height - 1
-	return t.nodes[2*lastLeaf-uint64(bits.OnesCount64(lastLeaf))+uint64(height)]
+	switch {
+	case t.mids == nil:
+		lastLeaf := (index+1)<<height - 1
+		return t.nodes[2*lastLeaf-uint64(bits.OnesCount64(lastLeaf))+uint64(height)]
+	case height == midHeight:
+		return t.mids[index]
+	case height > 0:
+		return receipts.HashChildren(t.node(height-1, 2*index), t.node(height-1, 2*index+1))
+	case t.id.level() == 0:
+		return receipts.HashLeaf(t.row[index])
+	}
+	return t.row[index]
 }
 
 // locate returns the tile that holds a node of the tree, and the node's place in it.

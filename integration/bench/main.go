@@ -42,7 +42,9 @@ func main() {
 	build := exec.Command("go", "build", "-o", w.dir, "./cmd/...")
 	build.Stderr = os.Stderr
 	must(build.Run())
+	calibrate()
 	must(command.Run(w))
+	calibrate()
 }
 
 func (w *workspace) path(name ...string) string { return filepath.Join(w.dir, filepath.Join(name...)) }
@@ -54,6 +56,17 @@ func (w *workspace) postgres() string {
 	server := fixture.Must(fixture.NewPostgres())
 	w.cleanups = append(w.cleanups, func() { must(server.Remove()) })
 	return server.URL
+}
+
+// calibrate shows how fast the machine is just now, which on a shared one varies.
+func calibrate() {
+	const count = 2000
+	key, message := fixture.Key(), []byte("message")
+	signature, start := fixture.Must(key.Sign(message)), time.Now()
+	for range count {
+		key.Public.Verify(message, signature)
+	}
+	row("one Ed25519 verification", "%d µs", (time.Since(start) / count).Microseconds())
 }
 
 func median[T ~int64 | ~float64](values []T) T { return quantile(values, 0.5) }

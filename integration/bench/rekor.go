@@ -109,6 +109,7 @@ func (c rekorCommand) Run(w *workspace) error {
 
 	var ourLatencies, theirLatencies []time.Duration
 	for range c.Rounds {
+		calibrate()
 		for _, contender := range contenders {
 			contender.round()
 		}

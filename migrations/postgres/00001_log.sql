@@ -20,11 +20,13 @@ CREATE TABLE entries (
 );
 
 -- Full tiles only. The id is level << 48 | index. Level 0 holds entry ids, and
--- each level above holds the roots of the tiles below.
+-- each level above holds the roots of the tiles below. After those 256
+-- hashes come the tile's 16 middle nodes.
 CREATE TABLE tiles (
-    id     bigint PRIMARY KEY,
-    root   bytea NOT NULL,
-    hashes bytea NOT NULL
+    id       bigint PRIMARY KEY,
+    root     bytea NOT NULL,
+    checksum bigint NOT NULL,
+    hashes   bytea NOT NULL
 );
 
 -- The newest checkpoint that the witnesses cosigned.

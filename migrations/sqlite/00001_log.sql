@@ -20,11 +20,13 @@ CREATE TABLE entries (
 ) STRICT;
 
 -- Full tiles only. The id is level << 48 | index. Level 0 holds entry ids, and
--- each level above holds the roots of the tiles below.
+-- each level above holds the roots of the tiles below. After those 256
+-- hashes come the tile's 16 middle nodes.
 CREATE TABLE tiles (
-    id     INTEGER PRIMARY KEY,
-    root   BLOB NOT NULL,
-    hashes BLOB NOT NULL
+    id       INTEGER PRIMARY KEY,
+    root     BLOB NOT NULL,
+    checksum INTEGER NOT NULL,
+    hashes   BLOB NOT NULL
 ) STRICT;
 
 -- The newest checkpoint that the witnesses cosigned.
