@@ -139,12 +139,12 @@ func (r *replayer) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	start, end := r.index.Size(), r.present.Tree.Size
-	fetched := make(chan [][]byte, 1)
+	fetched := make(chan []opened, 1)
 	var fetchErr error
 	go func() {
 		defer close(fetched)
 		for at := start; at < end; {
-			var items [][]byte
+			var items []opened
 			if items, fetchErr = r.fetch(ctx, at, end); fetchErr != nil {
 				return
 			}
@@ -166,7 +166,13 @@ func (r *replayer) run(ctx context.Context) error {
 	return fetchErr
 }
 
-func (r *replayer) fetch(ctx context.Context, at, end uint64) ([][]byte, error) {
+// opened is a served entry, and the tree that its receipt is for.
+type opened struct {
+	log.Replayed
+	head receipts.Tree
+}
+
+func (r *replayer) fetch(ctx context.Context, at, end uint64) ([]opened, error) {
 	items, err := r.Client.Statements(ctx, at, min(end-at, wire.MaxBatch))
 	if client.IsRefusal(err) && end-at > 1 {
 		items, err = r.Client.Statements(ctx, at, 1) // narrow the fault down to its entry
@@ -176,22 +182,23 @@ func (r *replayer) fetch(ctx context.Context, at, end uint64) ([][]byte, error) 
 	} else if err != nil {
 		return nil, fmt.Errorf("reading from entry %d: %w", at, err)
 	}
-	return items, nil
+	ids, err := readLeaves(r.present.leaves, at, at+uint64(len(items)))
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]opened, len(items))
+	parallel.For(len(items), func(i int) {
+		entries[i].Replayed, entries[i].head = r.open(at+uint64(i), receipts.Hash(ids[i*hashSize:]), items[i])
+	})
+	return entries, nil
 }
 
 // check replays the next entries, and saves the progress only if all pass.
-func (r *replayer) check(ctx context.Context, items [][]byte) error {
-	first := r.index.Size()
-	ids, err := readLeaves(r.present.leaves, first, first+uint64(len(items)))
-	if err != nil {
-		return err
-	}
-	entries, heads := make([]log.Replayed, len(items)), make([]receipts.Tree, len(items))
-	parallel.For(len(items), func(i int) {
-		entries[i], heads[i] = r.open(first+uint64(i), receipts.Hash(ids[i*hashSize:]), items[i])
-	})
-	for i := range entries {
-		entries[i].Err = cmp.Or(entries[i].Err, r.followHeads(&entries[i], heads[i]))
+func (r *replayer) check(ctx context.Context, items []opened) (err error) {
+	first, entries := r.index.Size(), make([]log.Replayed, len(items))
+	for i, item := range items {
+		entries[i] = item.Replayed
+		entries[i].Err = cmp.Or(item.Err, r.followHeads(&entries[i], item.head))
 	}
 	if err := r.rules.Prepare(ctx, r.index.View(r.db), entries); err != nil {
 		return err

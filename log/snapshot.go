@@ -21,6 +21,16 @@ type Snapshot struct {
 	index *index.Index
 	// Head is known to be the first head for the entries from newFrom on.
 	newFrom uint64
+	// expanded is set only in a snapshot from ForRuns.
+	expanded map[tileID]*tile
+}
+
+// ForRuns returns a copy that is quicker at proving many neighbouring entries,
+// and is for one goroutine only.
+func (s *Snapshot) ForRuns() *Snapshot {
+	copied := *s
+	copied.expanded = map[tileID]*tile{}
+	return &copied
 }
 
 // Index returns the index of the snapshot's entries.
@@ -177,14 +187,22 @@ func (s *Snapshot) tile(ctx context.Context, id tileID) (*tile, error) {
 		return nil, ErrNotFound
 	} else if id == filling.id {
 		return filling, nil
-	} else if t, ok := s.log.tiles.Get(id); ok {
+	} else if t := s.expanded[id]; t != nil {
 		return t, nil
 	}
-	t, err := readTile(ctx, s.log.db, id)
-	if err == nil {
+	t, cached := s.log.tiles.Get(id)
+	if !cached {
+		var err error
+		if t, err = readTile(ctx, s.log.db, id); err != nil {
+			return nil, err
+		}
 		s.log.tiles.Add(id, t)
 	}
-	return t, err
+	if s.expanded != nil {
+		t = newTile(id, t.row)
+		s.expanded[id] = t
+	}
+	return t, nil
 }
 
 // Tile returns a C2SP hash tile. A width of 0 means a full one.

@@ -150,11 +150,7 @@ func readEdge(ctx context.Context, db sqldb.Reader, size uint64) (edge, error) {
 		if err != nil {
 			return edge{}, err
 		}
-		t := tile{id: tileAt(level, width/tileWidth)}
-		for _, h := range row {
-			t.add(h)
-		}
-		e.tiles = append(e.tiles, t)
+		e.tiles = append(e.tiles, *newTile(tileAt(level, width/tileWidth), row))
 	}
 	return e, nil
 }

@@ -39,6 +39,14 @@ type tile struct {
 	mids  []Hash // only in such a tile
 }
 
+func newTile(id tileID, row []Hash) *tile {
+	t := &tile{id: id, row: make([]Hash, 0, tileWidth), nodes: make([]Hash, 0, 2*tileWidth)}
+	for _, h := range row {
+		t.add(h)
+	}
+	return t
+}
+
 func (t *tile) add(h Hash) {
 	n := len(t.row)
 	if t.row = append(t.row, h); t.id.level() == 0 {

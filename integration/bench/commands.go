@@ -80,7 +80,7 @@ func (c commandsCommand) Run(w *workspace) error {
 		}
 	})
 	row("10,000 issuers: enrol one more", "%v", log.logctl("policy", "enroll", "--admin-key", "admin.jwk", "--key", "registrar.pub.jwk", "--role", "auditor", "--operator", "*"))
-	rate, _ := log.measure(256, singles(load.statements(4*many, many/2)), many/2)
+	rate, _ := log.measure(1024, singles(load.statements(4*many, many/2)), many/2)
 	row("10,000 issuers: POST /entries", "%.0f/s", rate)
 	row("10,000 issuers: front page", "%s", milliseconds(slowestMedian(log, "/", "")))
 	log.logctl("policy", "show", "--out", "policy.cose")

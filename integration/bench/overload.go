@@ -24,7 +24,7 @@ func (c overloadCommand) Run(w *workspace) error {
 	statements := load.statements(0, sample+supply+100*wire.MaxBatch)
 	for _, postgres := range []string{"", w.postgres()} {
 		log := w.newLog(postgres, load)
-		capacity, _ := log.measure(256, singles(statements[:sample]), sample)
+		capacity, _ := log.measure(1024, singles(statements[:sample]), sample)
 		before, start := log.size(), time.Now()
 		var offered atomic.Int64
 		var flood sync.WaitGroup

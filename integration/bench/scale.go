@@ -35,7 +35,7 @@ func (c scaleCommand) Run(w *workspace) error {
 		for _, encoded := range statements {
 			statementBytes += int64(len(encoded))
 		}
-		log.grows(scaleSample, func() { rate, _ = log.measure(256, singles(statements), scaleSample) })
+		log.grows(scaleSample, func() { rate, _ = log.measure(1024, singles(statements), scaleSample) })
 		row(fmt.Sprintf("POST /entries from %d entries", filled-scaleSample), "%.0f/s, server peak %d MB", rate, peakMB(log.pid))
 		return rate
 	}

@@ -65,7 +65,7 @@ func (s *Server) getStatements(w http.ResponseWriter, r *http.Request, searcher 
 	if err != nil || count == 0 || count > wire.MaxBatch {
 		return problem(http.StatusBadRequest, "count must be from 1 to the limit of %d", wire.MaxBatch)
 	}
-	ctx, snapshot := r.Context(), searcher.Snapshot
+	ctx, snapshot := r.Context(), searcher.Snapshot.ForRuns()
 	end := min(start+count, snapshot.Size)
 	if start >= end {
 		reply(w, http.StatusOK, wire.TypeSequence, nil)
