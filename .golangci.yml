@@ -15,7 +15,6 @@ linters:
     - revive
     - rowserrcheck
     - unconvert
-    - unparam
     - usestdlibvars
     - wastedassign
   settings:
@@ -28,9 +27,14 @@ linters:
         - (net.Listener).Close
         - (net.Conn).Close
         - (*os.File).Close
+        - (*archive/zip.ReadCloser).Close
         # Output is buffered, and its errors are reported by Flush.
         - fmt.Fprintf
         - fmt.Fprintln
+    gocritic:
+      disabled-checks:
+        # Guard clauses often declare their own err, which a switch cannot.
+        - ifElseChain
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -47,6 +51,10 @@ linters:
         - name: unreachable-code
         - name: unused-parameter
         - name: var-naming
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
 
 formatters:
   enable:

@@ -199,7 +199,7 @@ func (a *Auditor) extend(ctx context.Context, saved Head, t *tiling, present Hea
 // because the saved leaves are gone.
 func (a *Auditor) startOver(ctx context.Context, saved, present Head) (*tiling, error) {
 	t, theirs := newTiling(), saved.leaves+".new"
-	defer os.Remove(theirs)
+	defer func() { _ = os.Remove(theirs) }() // it is gone if it was kept
 	damage := a.download(ctx, t, present.Tree, theirs)
 	if _, misbehaved := errors.AsType[*Misbehaviour](damage); damage == nil {
 		present.leaves = theirs

@@ -81,18 +81,19 @@ func auditor(t *testing.T, c *client.Client) *audit.Auditor {
 	return &audit.Auditor{Client: c, StateFile: filepath.Join(t.TempDir(), "state"), Replay: c.Reader != nil}
 }
 
-func caught(t *testing.T, err error, index uint64, detail string) *audit.Misbehaviour {
+// caught returns the path of the evidence, if there is any.
+func caught(t *testing.T, err error, index uint64, detail string) string {
 	t.Helper()
 	m, ok := errors.AsType[*audit.Misbehaviour](err)
 	if !ok || m.Index == nil || *m.Index != index || !strings.Contains(m.Detail, detail) {
 		t.Fatalf("got %v, want misbehaviour at entry %d: %s", err, index, detail)
 	}
-	return m
+	return m.Evidence
 }
 
-func confirmed(t *testing.T, l *testlog.Log, m *audit.Misbehaviour, want string) {
+func confirmed(t *testing.T, l *testlog.Log, path, want string) {
 	t.Helper()
-	v, evidence := verify.Verifier{LogKeys: []*receipts.LogKey{l.Key}}, fixture.Must(os.ReadFile(m.Evidence))
+	v, evidence := verify.Verifier{LogKeys: []*receipts.LogKey{l.Key}}, fixture.Must(os.ReadFile(path))
 	if r := v.Evidence(evidence); !r.OK || r.Derived.Misbehaviour != want || r.Passed("fork") != (want == verify.Fork) {
 		t.Errorf("the evidence gives %+v, want %s", r, want)
 	}
@@ -215,9 +216,9 @@ func TestRewrittenHistoryAndRollback(t *testing.T) {
 
 	a.Client = old.Client(nil)
 	_, err := a.Audit(t.Context())
-	m := caught(t, err, 100, "rollback")
-	confirmed(t, l, m, verify.Rollback)
-	asFork := bytes.Replace(fixture.Must(os.ReadFile(m.Evidence)), []byte("rollback"), []byte("fork"), 1)
+	evidence := caught(t, err, 100, "rollback")
+	confirmed(t, l, evidence, verify.Rollback)
+	asFork := bytes.Replace(fixture.Must(os.ReadFile(evidence)), []byte("rollback"), []byte("fork"), 1)
 	if (&verify.Verifier{LogKeys: []*receipts.LogKey{l.Key}}).Evidence(asFork).OK {
 		t.Error("two consistent heads passed as a fork")
 	}

@@ -73,7 +73,7 @@ func run(command *kong.Context, g *globals) int {
 	g.terminal = view.Terminal{Out: g.out, Colour: term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == ""}
 	command.BindTo(ctx, (*context.Context)(nil))
 	err := command.Run(g)
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && len(joined.Unwrap()) == 1 { //nolint:errorlint // undoes kong's own wrapping
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && len(joined.Unwrap()) == 1 { // kong's own wrapping
 		err = joined.Unwrap()[0]
 	}
 	if flushErr := g.out.Flush(); flushErr != nil {

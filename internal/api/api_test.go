@@ -3,7 +3,6 @@ package api_test
 import (
 	"bytes"
 	"crypto/ed25519"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -60,7 +59,8 @@ func TestEveryErrorIsAProblemThatNamesItsCause(t *testing.T) {
 	}
 
 	// A body of unknown length is cut off at the limit too.
-	response := fixture.Must(http.Post(l.URL+"/entries", wire.TypeCOSE, io.MultiReader(bytes.NewReader(make([]byte, statement.MaxSize+1)))))
+	response, err := http.Post(l.URL+"/entries", wire.TypeCOSE, io.MultiReader(bytes.NewReader(make([]byte, statement.MaxSize+1))))
+	fixture.Check(t, err)
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusRequestEntityTooLarge {
 		t.Errorf("a chunked body past the limit got %d", response.StatusCode)
@@ -123,7 +123,7 @@ func TestNothingPublicShowsACapsule(t *testing.T) {
 		t.Errorf("metrics:\n%s", metrics)
 	}
 	// A capsule's id is no entry id, so asking for it tells nothing.
-	if known, unknown := l.Do("GET", "/entries/"+doc.ID(), nil, nil), l.Do("GET", "/entries/"+fixture.Digest(""), nil, nil); fmt.Sprint(known.Status, known.Body) != fmt.Sprint(unknown.Status, unknown.Body) {
+	if known, unknown := l.Do("GET", "/entries/"+doc.ID(), nil, nil), l.Do("GET", "/entries/"+fixture.Digest(""), nil, nil); known.Status != unknown.Status || !bytes.Equal(known.Body, unknown.Body) {
 		t.Errorf("a logged capsule's id got %d", known.Status)
 	}
 }
