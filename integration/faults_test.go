@@ -92,7 +92,7 @@ func (b *receiptBook) load(issuer *client.Issuer, servers ...*server) (stop func
 					n -= 1 + int64(worker)
 				}
 				s := testlog.Sign(issuer, fixture.Capsule(fmt.Sprint(issuer.Signer.Public.Thumbprint, n)))
-				for client.IsTransient(b.register(ctx, c, s)) && ctx.Err() == nil {
+				for client.IsTransient(b.register(b.t.Context(), c, s)) && ctx.Err() == nil {
 					time.Sleep(5 * time.Millisecond)
 				}
 			}
