@@ -54,6 +54,7 @@ func (c commandsCommand) Run(w *workspace) error {
 	rated("register a chain 100,000 deep", many, register("deep", log.write("deep.jsonl", deep)))
 	rated("the same again", many, register("deep", "deep.jsonl"))
 	rated("verify its 100,000 files", many, verify("deep"))
+	rated("the same again, from the page cache", many, verify("deep"))
 	class1 := log.logctl("verify", "--log-key=", "deep.jsonl")
 	if rated("verify it as a ledger", many, class1); c.Python != "" {
 		reference := log.run(c.Python, "-c", referenceVerifier, "deep.jsonl")
