@@ -19,7 +19,7 @@ type overloadCommand struct {
 }
 
 func (c overloadCommand) Run(w *workspace) error {
-	const sample, supply = 40_000, 300_000
+	const sample, supply = 30_000, 150_000
 	load := newWorkload(keys.EdDSA)
 	statements := load.statements(0, sample+supply+100*wire.MaxBatch)
 	for _, postgres := range []string{"", w.postgres()} {
@@ -35,7 +35,7 @@ func (c overloadCommand) Run(w *workspace) error {
 		c.flood(log.address, c.Batchers, slices.Repeat(batches(statements[sample+supply:]), 10), func() { offered.Add(wire.MaxBatch) })
 		flood.Wait()
 		seconds := time.Since(start).Seconds()
-		row(fmt.Sprintf("PostgreSQL: %v", postgres != ""), "carries %.0f/s; offered %.1f times that; added %.0f/s; peak %d MB; accepted in %s (median), %s (99%%), %s (worst)",
+		row(map[bool]string{true: "SQLite", false: "PostgreSQL"}[postgres == ""], "carries %.0f/s; offered %.1f times that; added %.0f/s; peak %d MB; accepted in %s (median), %s (99%%), %s (worst)",
 			capacity, float64(offered.Load())/seconds/capacity, float64(log.size()-before)/seconds, peakMB(log.pid),
 			milliseconds(median(latencies)), milliseconds(quantile(latencies, 0.99)), milliseconds(slices.Max(latencies)))
 		log.remove()

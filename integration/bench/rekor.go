@@ -147,9 +147,9 @@ func (c rekorCommand) ours(w *workspace, ed25519, es256 workload, statements [][
 	}
 	entries := singles(statements)
 	contenders := []*contender{
-		registering("POST /entries, SQLite, Ed25519", "", ed25519, entries, 256, 1024, 3000),
-		registering("POST /entries, SQLite, ES256", "", es256, singles(es256.statements(0, c.Count)), 1024, 3000),
-		registering("POST /v1/batch", "", ed25519, batches(statements), 2, 4),
+		registering("POST /entries, SQLite, Ed25519", "", ed25519, entries, 256, 1024, 2500),
+		registering("POST /entries, SQLite, ES256", "", es256, singles(es256.statements(0, c.Count)), 1024, 2500),
+		registering("POST /v1/batch", "", ed25519, batches(statements), 2, 3),
 		{name: "logctl register", clients: []int{1}, run: func(int) (rate float64, cpu time.Duration) {
 			log := w.newLog("", ed25519)
 			defer log.remove()
@@ -162,7 +162,7 @@ func (c rekorCommand) ours(w *workspace, ed25519, es256 workload, statements [][
 		}},
 	}
 	if !c.Alone {
-		contenders = append(contenders, registering("POST /entries, PostgreSQL, Ed25519", w.postgres(), ed25519, entries, 1024, 3000))
+		contenders = append(contenders, registering("POST /entries, PostgreSQL, Ed25519", w.postgres(), ed25519, entries, 1024, 2500))
 	}
 
 	// This log is large enough that its tiles do not fit the server's cache.

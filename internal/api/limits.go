@@ -17,39 +17,43 @@ import (
 	"github.com/capsulelog/capsulelog/register"
 )
 
-// What a server takes on at once. Past these it answers 503 rather than queue,
-// which keeps both its memory and its latency bounded.
+// What a server takes on at once. Past these a request waits briefly and then
+// gets 503, which keeps both memory and latency bounded. The wait also keeps
+// clients that ignore Retry-After from spending the CPU on refusals.
 const (
 	maxConnections = 16_384
-	maxStatements  = 4096
-	maxBodyBytes   = 64 << 20
+	maxStatements  = 3000
+	maxBodyBytes   = 48 << 20
 	maxReads       = 16
 	// A body this small is covered by its connection's share of memory.
 	smallBody = 4 << 10
-	readWait  = 2 * time.Second
+	maxWait   = time.Second
 )
 
 type limits struct {
-	statements, bodies *semaphore.Weighted
-	reads, oldPolicies slots
+	bodies *semaphore.Weighted
+	// A read may hold megabytes of answer.
+	statements, reads, oldPolicies slots
 }
 
 func newLimits() limits {
-	return limits{semaphore.NewWeighted(maxStatements), semaphore.NewWeighted(maxBodyBytes), make(slots, maxReads), make(slots, 2)}
+	room := func(n int64) slots { return slots{semaphore.NewWeighted(n)} }
+	return limits{semaphore.NewWeighted(maxBodyBytes), room(maxStatements), room(maxReads), room(2)}
 }
 
-// slots bounds the requests that may each hold megabytes of answer.
-type slots chan struct{}
+type slots struct{ *semaphore.Weighted }
 
-func (s slots) while(ctx context.Context, work func() error) error {
-	select {
-	case s <- struct{}{}:
-		defer func() { <-s }()
-		return work()
-	case <-time.After(readWait):
-	case <-ctx.Done():
+// while holds n slots during work, first come, first served.
+func (s slots) while(ctx context.Context, n int, work func() error) error {
+	if !s.TryAcquire(int64(n)) {
+		waiting, cancel := context.WithTimeout(ctx, maxWait)
+		defer cancel()
+		if s.Acquire(waiting, int64(n)) != nil {
+			return errOverloaded
+		}
 	}
-	return errOverloaded
+	defer s.Release(int64(n))
+	return work()
 }
 
 // withBody reads a request's body and passes it to use. Memory is counted as
@@ -79,6 +83,9 @@ func (l *limits) withBody(r *http.Request, limit int, use func(body []byte) erro
 		case len(body) == cap(body):
 			more := min(2*len(body), most-len(body))
 			if !l.bodies.TryAcquire(int64(more)) {
+				l.bodies.Release(held)
+				held = 0
+				time.Sleep(maxWait)
 				return errOverloaded
 			}
 			held, body = held+int64(more), slices.Grow(body, more)

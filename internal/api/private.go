@@ -32,7 +32,7 @@ func (s *Server) forReader(h func(http.ResponseWriter, *http.Request, search.Sea
 			return problem(http.StatusUnauthorized, "%v", err)
 		}
 		w.Header().Set("Cache-Control", "no-store")
-		return s.limits.reads.while(r.Context(), func() error { return h(w, r, search.Searcher{Snapshot: snapshot, Reader: reader}) })
+		return s.limits.reads.while(r.Context(), 1, func() error { return h(w, r, search.Searcher{Snapshot: snapshot, Reader: reader}) })
 	}
 }
 

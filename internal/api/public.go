@@ -210,7 +210,7 @@ func (s *Server) getPolicy(w http.ResponseWriter, r *http.Request) error {
 		reply(w, http.StatusOK, wire.TypeCOSE, cached.statement)
 		return nil
 	}
-	return s.limits.oldPolicies.while(ctx, func() error {
+	return s.limits.oldPolicies.while(ctx, 1, func() error {
 		signed, _, err := search.Statement(ctx, snapshot, record.Position)
 		if err != nil {
 			return err

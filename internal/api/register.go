@@ -10,19 +10,18 @@ import (
 )
 
 // admit runs a registration of count statements, if there is room for them.
-func (s *Server) admit(count int, run func() []register.Result) ([]register.Result, error) {
-	if !s.limits.statements.TryAcquire(int64(count)) {
-		return nil, errOverloaded
-	}
-	defer s.limits.statements.Release(int64(count))
-	results := run()
+func (s *Server) admit(r *http.Request, count int, run func() []register.Result) (results []register.Result, err error) {
+	err = s.limits.statements.while(r.Context(), count, func() error {
+		results = run()
+		return nil
+	})
 	s.metrics.count(results)
-	return results, nil
+	return results, err
 }
 
 func (s *Server) postEntry(w http.ResponseWriter, r *http.Request) error {
 	return s.limits.withBody(r, statement.MaxSize, func(body []byte) error {
-		results, err := s.admit(1, func() []register.Result { return s.registrar.Register(r.Context(), body) })
+		results, err := s.admit(r, 1, func() []register.Result { return s.registrar.Register(r.Context(), body) })
 		if err != nil {
 			return err
 		} else if err := results[0].Err; err != nil {
@@ -49,7 +48,7 @@ func (s *Server) postBatch(w http.ResponseWriter, r *http.Request) error {
 		if len(statements) == 0 {
 			return problem(http.StatusBadRequest, "the batch is empty")
 		}
-		results, err := s.admit(len(statements), func() []register.Result { return s.registrar.Register(r.Context(), statements...) })
+		results, err := s.admit(r, len(statements), func() []register.Result { return s.registrar.Register(r.Context(), statements...) })
 		if err != nil {
 			return err
 		}

@@ -49,7 +49,7 @@ func (s *Server) postCheckpoint(w http.ResponseWriter, r *http.Request) error {
 		Grade *string `json:"grade"`
 	}
 	return s.limits.withBody(r, statement.MaxSize, func(body []byte) error {
-		results, err := s.admit(1, func() []register.Result { return []register.Result{s.registrar.Stamp(r.Context(), body)} })
+		results, err := s.admit(r, 1, func() []register.Result { return []register.Result{s.registrar.Stamp(r.Context(), body)} })
 		if err != nil {
 			return err
 		}

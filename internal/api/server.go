@@ -71,7 +71,7 @@ func New(registrar *register.Registrar, pages http.Handler, logger *slog.Logger)
 			if r.Method == http.MethodPost { // a slow sender must not hold a slot
 				return serve()
 			}
-			return s.limits.reads.while(r.Context(), serve)
+			return s.limits.reads.while(r.Context(), 1, serve)
 		})
 	}
 	s.handle("/", s.noRoute)
