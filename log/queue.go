@@ -6,6 +6,8 @@ const (
 	maxBatch      = 4096
 	maxBatchBytes = 16 << 20
 	maxQueue      = 4 * maxBatch
+	// A fairBatch spreads a commit's fixed cost thinly enough.
+	fairBatch = 128
 )
 
 // Added says where an entry is. Snapshot includes it.
@@ -45,6 +47,12 @@ func (q *queue) push(r *request) error {
 	default:
 	}
 	return nil
+}
+
+func (q *queue) length() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.waiting)
 }
 
 func (q *queue) take() []*request {

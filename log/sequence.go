@@ -72,7 +72,9 @@ func Place(ctx context.Context, batch *index.Batch, e *Entry, at time.Time) (pos
 func (l *Log) sequence(ctx context.Context) {
 	for range l.queue.wake {
 		for {
-			runtime.Gosched() // let the handlers that are ready join this batch
+			if l.queue.length() < fairBatch {
+				runtime.Gosched() // let the handlers that are ready join this batch
+			}
 			batch := l.queue.take()
 			if len(batch) == 0 {
 				break

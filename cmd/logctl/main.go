@@ -49,7 +49,7 @@ Every flag can also be set as CAPSULELOG_<NAME>. Exit status: 0 fine, 1 refused 
 var errReported = errors.New("failed")
 
 func main() {
-	heap.Pace()
+	heap.Pace(heap.NoTarget)
 	var c cli
 	parser := kong.Must(&c, kong.Name("logctl"), kong.Description(description), kong.DefaultEnvars("CAPSULELOG"),
 		kong.Vars{"version": "logctl " + version.String()}, kong.ConfigureHelp(kong.HelpOptions{Compact: true}))

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -23,7 +22,7 @@ import (
 const (
 	maxConnections = 16_384
 	maxStatements  = 3000
-	maxBodyBytes   = 48 << 20
+	maxBodyBytes   = 32 << 20
 	maxReads       = 16
 	// A body this small is covered by its connection's share of memory.
 	smallBody = 4 << 10
@@ -81,14 +80,17 @@ func (l *limits) withBody(r *http.Request, limit int, use func(body []byte) erro
 		case err != nil:
 			return problem(http.StatusBadRequest, "the body could not be read")
 		case len(body) == cap(body):
-			more := min(2*len(body), most-len(body))
-			if !l.bodies.TryAcquire(int64(more)) {
+			// There must be room for all of it, or reading on only makes garbage.
+			rest := most - len(body)
+			more := min(7*len(body), rest)
+			if !l.bodies.TryAcquire(int64(rest)) {
 				l.bodies.Release(held)
 				held = 0
 				time.Sleep(maxWait)
 				return errOverloaded
 			}
-			held, body = held+int64(more), slices.Grow(body, more)
+			l.bodies.Release(int64(rest - more))
+			held, body = held+int64(more), append(make([]byte, 0, len(body)+more), body...)
 		}
 	}
 }
