@@ -122,10 +122,10 @@ func (s *sqlite) begin(ctx context.Context, tx *Tx) error {
 	}
 	if s.unfolded > checkpointBytes {
 		s.unfolded = 0
-		before, err := s.main, tx.script(ctx, "PRAGMA wal_checkpoint(PASSIVE)")
-		if problem := s.remember(); problem != nil || !os.SameFile(before, s.main) || s.main.Size() < before.Size() {
+		now, err := sqlite{path: s.path}, tx.script(ctx, "PRAGMA wal_checkpoint(PASSIVE)")
+		if now.remember() != nil || !os.SameFile(now.main, s.main) || now.main.Size() < s.main.Size() {
 			return fmt.Errorf("%s: %w", s.path, ErrReplaced)
-		} else if err != nil {
+		} else if s.main = now.main; err != nil {
 			return err
 		}
 	}
