@@ -16,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/capsulelog/capsulelog/audit"
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/datadir"
@@ -340,4 +342,57 @@ func TestWatch(t *testing.T) {
 		return nil
 	}
 	caught(t, a.Watch(t.Context(), watch), 2, "rollback")
+}
+
+func TestAForkCannotBeForgedAgainstAnHonestLog(t *testing.T) {
+	l, agent := start(t)
+	fill(l, agent, "a", 3)
+	three := l.Log.Snapshot()
+	fill(l, agent, "a", 4)
+	four := l.Log.Snapshot()
+	// Moving a byte from one node to its sibling keeps their parent's hash.
+	path := fixture.Must(receipts.Parse(fixture.Must(four.ConsistencyReceipt(t.Context(), 3, four.Head)))).Consistency[0].Path
+	longer := slices.Concat(path[0], path[1][:1])
+	forged := fixture.Must(json.Marshal(verify.Evidence{
+		Misbehaviour: verify.Fork, First: verify.SignedTree{Checkpoint: string(three.Checkpoint)}, Second: verify.SignedTree{Checkpoint: string(four.Checkpoint)},
+		Prefix: receipts.Hash(receipts.Hasher.HashChildren(path[2], longer)), Proof: [][]byte{longer, path[1][1:], path[2]},
+	}))
+	if r := (&verify.Verifier{LogKeys: []*receipts.LogKey{l.Key}}).Evidence(forged); r.OK || !r.Findings.Has("fork_not_proven") {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestReplayRefusesAnInventedPolicy(t *testing.T) {
+	l, agent := start(t)
+	invented := clone(t, l)
+	invented.Admin = l.Admin
+	invented.Auditor("nobody")
+	for _, size := range []uint64{2, 5} { // the invented policy lies past the audited tree, then inside it
+		fill(l, agent, "a", size)
+		_, err := auditor(t, lying(t, l, func(path string, answer *testlog.Answer) {
+			if path == "/v1/policy" {
+				*answer = invented.Do(http.MethodGet, path, nil, nil)
+			}
+		})).Audit(t.Context())
+		caught(t, err, 2, "not in its history")
+	}
+}
+
+func TestAnHonestLogIsNotAccused(t *testing.T) {
+	l, agent := start(t)
+	a := auditor(t, l.Client(nil))
+	a.Mirror = t.TempDir()
+	fixture.Must(a.Audit(t.Context()))
+	fill(l, agent, "a", 3)
+	_, olderMirror := auditor(t, fixture.Must(client.New(a.Mirror, l.Key))).Audit(t.Context(), audit.Head{Name: "receipt", Tree: l.Log.Snapshot().Tree})
+	_, refusedToken := auditor(t, lying(t, l, func(path string, answer *testlog.Answer) {
+		if strings.HasPrefix(path, "/v1/statements") {
+			*answer = testlog.Answer{Status: http.StatusUnauthorized}
+		}
+	})).Audit(t.Context())
+	for _, err := range []error{olderMirror, refusedToken} {
+		if _, accused := errors.AsType[*audit.Misbehaviour](err); err == nil || accused {
+			t.Errorf("got %v, want an audit that could not be done", err)
+		}
+	}
 }

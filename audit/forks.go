@@ -58,8 +58,12 @@ func (a *Auditor) checkOthers(ctx context.Context, present Head, others []Head) 
 			later, err := a.Client.Extension(ctx, present.Tree, other.Tree.Size)
 			if err == nil && later == other.Tree {
 				continue
-			} else if client.IsTransient(err) {
-				return err
+			} else if client.IsTransient(err) || ctx.Err() != nil {
+				return cmp.Or(err, ctx.Err())
+			}
+			// A mirror proves nothing beyond its checkpoint, and may simply be older.
+			if _, err := a.Client.Extension(ctx, present.Tree, 0); client.IsNotFound(err) {
+				return fmt.Errorf("this copy of the log ends at size %d, before %s", present.Tree.Size, other.Name)
 			}
 		} else if err := extendRange(prefix, present.leaves, other.Tree.Size); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/capsulelog/capsulelog/log/sqldb"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/wire"
@@ -64,6 +66,9 @@ func (a *Auditor) replay(ctx context.Context, present Head) (_ *Replayed, err er
 	if err != nil {
 		return nil, err
 	}
+	if err := a.checkInHistory(ctx, present, served); err != nil {
+		return nil, err
+	}
 	reader := served.Content.Policy.Reader(a.Client.Reader.Public.Thumbprint)
 	if reader == nil {
 		return nil, fmt.Errorf("the log's policy does not let key %v read", a.Client.Reader.Public.Thumbprint)
@@ -92,6 +97,22 @@ func (a *Auditor) replay(ctx context.Context, present Head) (_ *Replayed, err er
 	}
 	r.Complete = r.everything && r.Hidden == 0
 	return &r.Replayed, nil
+}
+
+// checkInHistory ties the served policy to the audited tree. An invented one
+// could narrow the reader, and make withheld entries look merely hidden.
+func (a *Auditor) checkInHistory(ctx context.Context, present Head, served *verify.Report) error {
+	at, tree := served.Log.Index, served.Log.Inclusion.Tree
+	if at < present.Tree.Size {
+		if id, err := readLeaves(present.leaves, at, at+1); err != nil || receipts.Hash(id) == served.EntryID {
+			return err
+		} else if !present.hasLeaves() {
+			return damagedLeaves(present)
+		}
+	} else if later, err := a.Client.Extension(ctx, present.Tree, tree.Size); err == nil && later == tree || client.IsTransient(err) || ctx.Err() != nil {
+		return err
+	}
+	return misbehaviourAt(at, "the policy that the log serves is not in its history")
 }
 
 // The table "replay" holds the progress at position -1, and each policy statement at its own.
@@ -177,7 +198,10 @@ func (r *replayer) fetch(ctx context.Context, at, end uint64) ([]opened, error) 
 	if client.IsRefusal(err) && end-at > 1 {
 		items, err = r.Client.Statements(ctx, at, 1) // narrow the fault down to its entry
 	}
-	if err == nil && len(items) == 0 || r.everything && client.IsRefusal(err) {
+	// A wrong clock or a revocation gives 401 from an honest log.
+	if p, ok := errors.AsType[*wire.Problem](err); ok && p.Status == http.StatusUnauthorized {
+		return nil, fmt.Errorf("reading from entry %d: %w", at, err)
+	} else if err == nil && len(items) == 0 || r.everything && client.IsRefusal(err) {
 		return nil, misbehaviourAt(at, "the log withholds the statement: %v", cmp.Or(err, errors.New("it answered with nothing")))
 	} else if err != nil {
 		return nil, fmt.Errorf("reading from entry %d: %w", at, err)

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -85,10 +86,19 @@ func (t Tree) Extends(old Tree, path [][]byte) bool {
 
 // Includes checks a bare inclusion proof.
 func (t Tree) Includes(entry Hash, index uint64, path [][]byte) bool {
-	return merkle.VerifyInclusion(Hasher, index, t.Size, Hasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
+	return allHashes(path) && merkle.VerifyInclusion(Hasher, index, t.Size, Hasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
+}
+
+func allHashes(path [][]byte) bool {
+	return !slices.ContainsFunc(path, func(node []byte) bool { return len(node) != len(Hash{}) })
 }
 
 func verifyConsistency(old Tree, size uint64, root []byte, path [][]byte) error {
+	// The library would hash nodes of any length, and two of those can stand
+	// in for two true ones.
+	if !allHashes(path) {
+		return errors.New("a node of the proof is not 32 bytes")
+	}
 	return merkle.VerifyConsistency(Hasher, old.Size, size, path, old.Root[:], root)
 }
 

@@ -43,6 +43,8 @@ func (s SignedTree) Open(key *receipts.LogKey) (receipts.Tree, error) {
 	inclusion, err := key.VerifyInclusion(s.Receipt, s.Entry[:])
 	if err != nil {
 		return receipts.Tree{}, err
+	} else if !inclusion.Capsulelog {
+		return receipts.Tree{}, errors.New("the receipt does not sign its tree's size, so it is no evidence")
 	}
 	return inclusion.Tree, nil
 }

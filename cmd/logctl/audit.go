@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/capsulelog/capsulelog/audit"
+	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/input"
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/internal/view"
@@ -87,6 +88,8 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 			err = errors.Join(err, printJSON(g, auditLine{Misbehaviour: m}))
 		}
 		return fmt.Errorf("MISBEHAVIOUR: %w", err)
+	} else if client.IsRefusal(err) && !errors.Is(err, audit.ErrStalled) {
+		return fmt.Errorf("the audit could not be done: %s", err.Error()) // exit 1 is for a log at fault
 	}
 	return err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // globals are the flags of every command, and its output.
@@ -113,6 +114,15 @@ func result[T any](g *globals, v T, format string, args ...any) error {
 	}
 	g.printf(format, args...)
 	return nil
+}
+
+// replaceStatement writes over nothing but a statement of the same type, since
+// CAPSULELOG_OUT may still name a key from another command.
+func replaceStatement(path string, s *statement.Statement, mode os.FileMode) error {
+	if old, err := files.Parse(path, statement.Parse); !errors.Is(err, os.ErrNotExist) && (err != nil || old.ContentType != s.ContentType) {
+		return fmt.Errorf("%s exists already, and holds something else", path)
+	}
+	return files.Replace(path, s.Encode(), mode, true)
 }
 
 // progress shows a bar on a terminal, and elsewhere a line now and then.

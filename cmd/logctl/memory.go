@@ -190,7 +190,7 @@ func (c memoryFetchCommand) Run(ctx context.Context, g *globals) error {
 	r, err := log.MemoryRoot(ctx, c.Domain, c.Root)
 	if err != nil {
 		return err
-	} else if err := files.Replace(c.Out, r.Statement.Encode(), 0o600, true); err != nil {
+	} else if err := replaceStatement(c.Out, r.Statement, 0o600); err != nil {
 		return err
 	}
 	return printRoot(g, r.Statement, c.Out)

@@ -81,7 +81,7 @@ func (c policyShowCommand) Run(ctx context.Context, g *globals) error {
 		warn("the policy's receipt was not checked, since there is no --log-key")
 	}
 	if c.Out != "" {
-		if err := files.Replace(c.Out, r.Statement.Encode(), 0o644, true); err != nil {
+		if err := replaceStatement(c.Out, r.Statement, 0o644); err != nil {
 			return err
 		}
 	}

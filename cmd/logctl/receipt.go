@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -54,9 +55,7 @@ func (c receiptCommand) Run(ctx context.Context, g *globals) error {
 			return err
 		}
 		id = (&verify.Verifier{LogKeys: []*receipts.LogKey{log.Key}}).Parsed(ctx, s).EntryID
-	} else if out = cmp.Or(c.Out, c.Entry+".cose"); c.Out == "" && files.Exists(out) {
-		return errors.New(out + " exists already; name it to refresh its receipt, or give --out")
-	} else if c.Key != "" {
+	} else if out = cmp.Or(c.Out, c.Entry+".cose"); c.Key != "" {
 		r, err := log.Statement(ctx, id)
 		if err != nil {
 			return err
@@ -64,6 +63,9 @@ func (c receiptCommand) Run(ctx context.Context, g *globals) error {
 		s = r.Statement
 	}
 
+	if filepath.Clean(out) != filepath.Clean(c.Entry) && files.Exists(out) {
+		return errors.New(out + " exists already; name it to refresh its receipt, or give another --out")
+	}
 	receipt, inclusion, err := c.fetch(ctx, log, id)
 	if err != nil {
 		return err
@@ -111,7 +113,7 @@ func (c receiptCommand) fetch(ctx context.Context, log *client.Client, id receip
 	switch {
 	case err != nil:
 		return nil, nil, err
-	case c.Witnessed || quorum != nil:
+	case c.Size == "" && (c.Witnessed || quorum != nil):
 		if quorum == nil {
 			quorum = anyCosignature{}
 		}

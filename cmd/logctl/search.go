@@ -6,6 +6,7 @@ import (
 	"encoding/csv"
 	"fmt"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -67,6 +68,10 @@ func (c searchCommand) parameters() url.Values {
 	} {
 		if value != nil {
 			values.Set(name, *value)
+			// It may have been set for another command, and would narrow the search unseen.
+			if variable := "CAPSULELOG_" + strings.ToUpper(name); *value != "" && os.Getenv(variable) == *value {
+				warn("showing only %s %q, from %s", name, *value, variable)
+			}
 		}
 	}
 	if c.Open {

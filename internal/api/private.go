@@ -75,28 +75,32 @@ func (s *Server) getStatements(w http.ResponseWriter, r *http.Request, searcher 
 	if err != nil {
 		return err
 	}
-	entries, damage := snapshot.Entries(ctx, start, end, maxStatementsBytes)
-	if damage != nil && !errors.Is(damage, sqldb.ErrCorrupt) {
-		return damage
-	}
-	answer := make([]byte, 0, 2<<10*len(entries))
-	for i, stored := range entries {
+	answer := make([]byte, 0, 2<<10*len(heads))
+	for at := start; at < end && len(answer) < maxStatementsBytes; {
+		// Hidden entries are never read, so their sizes cannot show in where the answer ends.
+		runEnd := end
 		if !searcher.Reader.Everything {
-			if record, err := snapshot.Index().Record(ctx, stored.Position); err != nil {
+			record, err := snapshot.Index().Record(ctx, at)
+			if runEnd = at + 1; err != nil {
 				return err
 			} else if !register.CanRead(searcher.Reader, record) {
-				answer = append(answer, errNoEntry.Encode()...)
+				answer, at = append(answer, errNoEntry.Encode()...), runEnd
 				continue
 			}
 		}
-		signed, err := search.WithReceipt(ctx, snapshot, stored, heads[i])
-		if err != nil {
-			return err
+		entries, damage := snapshot.Entries(ctx, at, runEnd, maxStatementsBytes-len(answer))
+		for _, stored := range entries {
+			signed, err := search.WithReceipt(ctx, snapshot, stored, heads[at-start])
+			if err != nil {
+				return err
+			}
+			answer, at = append(answer, signed.Encode()...), at+1
 		}
-		answer = append(answer, signed.Encode()...)
-	}
-	if damage != nil {
-		answer = append(answer, s.problemOf(ctx, damage).Encode()...)
+		if errors.Is(damage, sqldb.ErrCorrupt) {
+			answer, at = append(answer, s.problemOf(ctx, damage).Encode()...), end
+		} else if damage != nil {
+			return damage
+		}
 	}
 	reply(w, http.StatusOK, wire.TypeSequence, answer)
 	return nil
