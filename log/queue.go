@@ -28,6 +28,9 @@ type request struct {
 type queue struct {
 	wake chan struct{} // has a value whenever waiting may not be empty
 
+	// gathering is held for reading while several entries are pushed together.
+	gathering sync.RWMutex
+
 	mu      sync.Mutex
 	waiting []*request
 	closed  bool
@@ -56,6 +59,8 @@ func (q *queue) length() int {
 }
 
 func (q *queue) take() []*request {
+	q.gathering.Lock()
+	defer q.gathering.Unlock()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	n, size := 0, 0

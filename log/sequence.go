@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -33,6 +34,9 @@ type Entry struct {
 	Content   Hash
 	Statement []byte
 	Admit     Admit
+	// Vouch, if set, must pass before the sender is told that the content is in
+	// the log under another signature. Otherwise anyone could probe for it.
+	Vouch func(ctx context.Context, history index.View, at time.Time) error
 }
 
 // Admit decides on an entry, given every earlier one and the time of the head
@@ -56,7 +60,10 @@ func Place(ctx context.Context, batch *index.Batch, e *Entry, at time.Time) (pos
 	} else if first != nil && first.Has(id) {
 		return first.Position, true, nil
 	} else if first != nil {
-		return 0, false, &ResignedError{first.Position}
+		if e.Vouch != nil {
+			err = e.Vouch(ctx, batch.View, at)
+		}
+		return 0, false, cmp.Or[error](err, &ResignedError{first.Position})
 	}
 	record, err := e.Admit(ctx, batch.View, at)
 	if err != nil {

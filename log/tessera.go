@@ -58,6 +58,14 @@ func (l *Log) Add(ctx context.Context, e *Entry) func() (Added, error) {
 	}
 }
 
+// Together keeps a commit from starting while queue calls Add, so that a
+// client's batch is not split over several heads. queue must not wait.
+func (l *Log) Together(queue func()) {
+	l.queue.gathering.RLock()
+	defer l.queue.gathering.RUnlock()
+	queue()
+}
+
 // requestKey carries the statement and its check past Tessera, whose entries
 // hold only the leaf.
 type requestKey struct{}

@@ -51,7 +51,7 @@ func (r *Rules) Parse(data []byte) (*Candidate, error) {
 		return nil, err
 	}
 	c := &Candidate{rules: r, statement: s}
-	c.Entry = log.Entry{ID: s.ID(), Content: s.ContentID(), Admit: c.admit}
+	c.Entry = log.Entry{ID: s.ID(), Content: s.ContentID(), Admit: c.admit, Vouch: c.settle}
 	return c, nil
 }
 
@@ -212,20 +212,25 @@ func (c *Candidate) keepCollateral(key *keys.Public) error {
 	return nil
 }
 
-// admit runs in the transaction, at the entry's position.
-func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time) (*index.Record, error) {
+// settle gives Check's verdict under the policy and the time at the entry's position.
+func (c *Candidate) settle(ctx context.Context, history index.View, at time.Time) error {
 	inForce, err := c.rules.policyAfter(ctx, history, c.rules.known.Load())
 	if err != nil {
-		return nil, err
+		return err
 	}
 	samePolicy := inForce != nil && c.policy != nil && inForce.ID == c.policy.ID
 	if !samePolicy || c.identity != nil && !c.identity.ValidAt(at) {
 		_ = c.Check(inForce, at)
 	}
-	if c.checkErr != nil {
-		return nil, c.checkErr
-	}
+	return c.checkErr
+}
 
+// admit runs in the transaction.
+func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time) (*index.Record, error) {
+	err := c.settle(ctx, history, at)
+	if err != nil {
+		return nil, err
+	}
 	s, kind := c.statement, verify.KindOf(c.statement.ContentType)
 	r := &index.Record{Time: at.UnixMicro(), Keys: make([]index.Key, 0, 14)}
 	r.Keys = append(r.Keys, KeyKind.Key(kind), KeyIssuer.Key(s.Issuer), KeySigner.Key(string(c.signedBy[:])))

@@ -265,3 +265,16 @@ func TestRateLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestAStrangerCannotProbeForContent(t *testing.T) {
+	l := testlog.Start(t, "")
+	agent := l.Issuer("acme")
+	logged, absent := l.Add(agent, fixture.Capsule("logged"))[0], testlog.Sign(agent, fixture.Capsule("absent"))
+	publicPolicy := l.Do(http.MethodGet, "/v1/policy", nil, nil).Body // after it, a batch's statements are judged in the transaction
+	probe := func(guess *statement.Statement) []byte {
+		return l.Do(http.MethodPost, "/v1/batch", slices.Concat(publicPolicy, guess.WithSignature(make([]byte, 64)).Encode()), nil).Body
+	}
+	if got, want := probe(logged), probe(absent); !bytes.Equal(got, want) || !bytes.Contains(got, []byte("signature_invalid")) {
+		t.Errorf("logged: %q\nabsent: %q", got, want)
+	}
+}

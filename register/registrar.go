@@ -104,21 +104,11 @@ func (r *Registrar) register(ctx context.Context, statements [][]byte, stamp boo
 	parallel.For(len(statements), func(i int) { candidates[i], results[i].Err = r.check(ctx, statements[i], stamp) })
 
 	waits := make([]func() (log.Added, error), len(statements))
-	policyMayChange := false
-	for i, c := range candidates {
-		result := &results[i]
-		if result.Err == nil {
-			result.Err = r.limit(c)
-		}
-		switch {
-		case c == nil || result.Err != nil && !IsRefusal(result.Err):
-		case result.Err == nil || policyMayChange:
-			waits[i], policyMayChange = r.Log.Add(ctx, &c.Entry), policyMayChange || c.IsPolicy()
-		default:
-			waits[i] = func() (log.Added, error) { return r.findRepeat(ctx, c.ID, result.Err) }
-		}
+	if len(statements) == 1 {
+		r.enqueue(ctx, candidates, results, waits)
+	} else {
+		r.Log.Together(func() { r.enqueue(ctx, candidates, results, waits) })
 	}
-
 	parallel.For(len(statements), func(i int) {
 		if waits[i] != nil {
 			results[i] = receipt(ctx, candidates[i].ID, waits[i])
@@ -135,6 +125,25 @@ func (r *Registrar) register(ctx context.Context, statements [][]byte, stamp boo
 		}
 	}
 	return results
+}
+
+// enqueue sets a wait for each candidate that has an answer coming. One that
+// failed its check gets another chance only after a policy in the same batch.
+func (r *Registrar) enqueue(ctx context.Context, candidates []*Candidate, results []Result, waits []func() (log.Added, error)) {
+	policyMayChange := false
+	for i, c := range candidates {
+		result := &results[i]
+		if result.Err == nil {
+			result.Err = r.limit(c)
+		}
+		switch {
+		case c == nil || result.Err != nil && !IsRefusal(result.Err):
+		case result.Err == nil || policyMayChange:
+			waits[i], policyMayChange = r.Log.Add(ctx, &c.Entry), policyMayChange || c.IsPolicy()
+		default:
+			waits[i] = func() (log.Added, error) { return r.findRepeat(ctx, c.ID, result.Err) }
+		}
+	}
 }
 
 // check runs before the queue, so that what is refused here costs the
