@@ -131,7 +131,9 @@ func TestMoveToPostgresAndServeReadOnly(t *testing.T) {
 	srv.kill() // so the newest entries are still in SQLite's write-ahead log
 	srv.run(0, "logserver", "move", database).says("Copied and checked 302 entries")
 	srv.run(2, "logserver", "init").says("database is missing")
-	srv.run(2, "logserver", "move", "--database", "data/log.db.moved", database).says("already holds a log")
+	srv.run(0, "logserver", "move", "--database", "data/log.db.moved", database) // as after a crash before the rename
+	srv.run(0, "logserver", "init", "--data", "other")
+	srv.run(2, "logserver", "move", "--data", "other", database).says("already holds a log")
 
 	srv.args = append(srv.args, "--database", database)
 	srv.restart()

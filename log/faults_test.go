@@ -237,3 +237,19 @@ func TestCommitsAreSynchronousWhateverTheDefault(t *testing.T) {
 		t.Errorf("with fsync off, Open gave %v", err)
 	}
 }
+
+func TestAHeadThatWasSeenButNotAdoptedStillCounts(t *testing.T) {
+	config := newConfig(t, fixture.PostgresURL(t))
+	a, _ := openLog(t, config)
+	grow(t, a, "entry", 5)
+	b, _ := openLog(t, withOwnGuard(t, config))
+	b.advancing.Lock()
+	grow(t, a, "entry", 10)
+	tamper(t, a, "DELETE FROM index_records WHERE position = 7")
+	_, err := b.catchUp(t.Context(), b.db) // it verifies the head, and then cannot load its index
+	rollBack(t, a, 5)
+	b.advancing.Unlock()
+	if _, addErr := b.Add(t.Context(), entry("rival", 0))(); !errors.Is(err, sqldb.ErrCorrupt) || !errors.Is(addErr, ErrFork) {
+		t.Errorf("catching up gave %v, and Add %v", err, addErr)
+	}
+}

@@ -18,6 +18,9 @@ type guard struct {
 	file     *os.File
 	lock     *flock.Flock
 	unsynced atomic.Bool
+	failure  atomic.Pointer[error] // of the last sync
+	// seen can be ahead of the log's snapshot. Log.advancing guards it.
+	seen receipts.Tree
 }
 
 // openGuard returns the guard and its tree, which has size 0 on a new server.
@@ -44,10 +47,18 @@ func openGuard(path string, key *receipts.LogKey) (_ *guard, saved receipts.Tree
 // record overwrites the file in place. A checkpoint fits in one disk sector
 // and never gets shorter, so a crash leaves the old one or the new one.
 func (g *guard) record(head *Head) error {
+	g.seen = head.Tree
 	if _, err := g.file.WriteAt(head.Checkpoint, 0); err != nil {
 		return fmt.Errorf("fork guard: %w", err)
 	}
 	g.unsynced.Store(true)
+	return g.err()
+}
+
+func (g *guard) err() error {
+	if err := g.failure.Load(); err != nil {
+		return *err
+	}
 	return nil
 }
 
@@ -56,9 +67,11 @@ func (g *guard) sync() error {
 		return nil
 	} else if err := g.file.Sync(); err != nil {
 		g.unsynced.Store(true)
-		return fmt.Errorf("fork guard: %w", err)
+		g.failure.Store(new(fmt.Errorf("fork guard: %w", err)))
+	} else {
+		g.failure.Store(nil)
 	}
-	return nil
+	return g.err()
 }
 
 func (g *guard) close() error { return errors.Join(g.sync(), g.file.Close(), g.lock.Unlock()) }

@@ -175,20 +175,26 @@ func forkError(seen, stored receipts.Tree) error {
 func (l *Log) catchUp(ctx context.Context, db sqldb.Reader) (*Snapshot, error) {
 	old := l.Snapshot()
 	head, err := readLatestHead(ctx, db)
-	if err != nil || head.Tree == old.Tree {
+	seen := l.guard.seen
+	if err != nil || head.Tree == seen && old.Size == seen.Size {
 		return old, err
-	} else if head.Size <= old.Size {
-		return nil, forkError(old.Tree, head.Tree)
+	} else if head.Size <= seen.Size && head.Tree != seen {
+		return nil, forkError(seen, head.Tree)
 	} else if err := l.checkSignature(head); err != nil {
 		return nil, err
 	}
 	s := &Snapshot{Head: head, log: l, edge: old.edge, newFrom: head.Size}
 	for s.edge.size < head.Size {
-		ids, err := readRow(ctx, db, 0, s.edge.size, min(head.Size, s.edge.size+maxBatch))
+		to := min(head.Size, s.edge.size+maxBatch)
+		if s.edge.size < seen.Size {
+			to = min(to, seen.Size)
+		}
+		ids, err := readRow(ctx, db, 0, s.edge.size, to)
 		if err != nil {
 			return nil, err
+		} else if s.edge, _ = s.edge.extend(ids); to == seen.Size && s.edge.tree() != seen {
+			break
 		}
-		s.edge, _ = s.edge.extend(ids)
 	}
 	if s.edge.tree() != head.Tree {
 		// Damage can be repaired, where a fork is final, so tell them apart.
@@ -216,17 +222,22 @@ func (l *Log) Refresh(ctx context.Context) (*Snapshot, error) {
 	if !l.db.Shared {
 		return s, nil
 	}
-	if head, err := readLatestHead(ctx, l.db); err != nil || head.Tree == s.Tree {
+	head, err := readLatestHead(ctx, l.db)
+	if err != nil || head.Tree == s.Tree {
 		return s, err
-	} else if now := l.Snapshot(); head.Size > s.Size && now.Size >= head.Size {
-		return now, nil
+	}
+	overtaken := func() bool { return head.Size > s.Size && l.Snapshot().Size >= head.Size }
+	if overtaken() {
+		return l.Snapshot(), nil
 	}
 	l.advancing.Lock()
 	defer l.advancing.Unlock()
-	if err := l.halted(); err != nil {
+	if overtaken() { // by whoever held the lock
+		return l.Snapshot(), nil
+	} else if err := l.halted(); err != nil {
 		return nil, err
 	}
-	s, err := l.catchUp(ctx, l.db)
+	s, err = l.catchUp(ctx, l.db)
 	if isFinal(err) {
 		l.setTrouble(err)
 	}
@@ -242,7 +253,7 @@ func (l *Log) Ready() error {
 	if err := l.trouble.Load(); err != nil {
 		return *err
 	}
-	return nil
+	return l.guard.err()
 }
 
 func isFinal(err error) bool { return errors.Is(err, ErrFork) || errors.Is(err, sqldb.ErrReplaced) }

@@ -14,8 +14,8 @@ import (
 	"github.com/capsulelog/capsulelog/receipts"
 )
 
-// Check rehashes everything in a database: each entry, tile and head. It
-// returns the latest tree. It writes nothing, and servers may be running.
+// Check reads every row against its checksum, and rehashes the entry ids into
+// every tile and head. It returns the latest tree. It writes nothing, and servers may be running.
 func Check(ctx context.Context, database string, key *receipts.LogKey) (_ receipts.Tree, err error) {
 	db, err := sqldb.Open(ctx, database, true)
 	if err != nil {
@@ -103,6 +103,9 @@ func Copy(ctx context.Context, source Config, destination string) (_ receipts.Tr
 	want := l.Snapshot().Tree
 	return want, db.Write(ctx, func(tx *sqldb.Tx) error {
 		if head, err := readLatestHead(ctx, tx); err != nil {
+			return err
+		} else if head.Size > 0 && head.Tree == want { // an earlier run got this far
+			_, err := check(ctx, tx, source.Key)
 			return err
 		} else if head.Size > 0 {
 			return errors.New("the destination already holds a log")

@@ -134,7 +134,7 @@ func (r *Registrar) enqueue(ctx context.Context, candidates []*Candidate, result
 	for i, c := range candidates {
 		result := &results[i]
 		if result.Err == nil {
-			result.Err = r.limit(c)
+			result.Err = r.limit(ctx, c)
 		}
 		switch {
 		case c == nil || result.Err != nil && !IsRefusal(result.Err):
@@ -197,10 +197,13 @@ func receipt(ctx context.Context, id log.Hash, wait func() (log.Added, error)) R
 }
 
 // limit comes after the signature check, or anyone could spend an issuer's allowance.
-func (r *Registrar) limit(c *Candidate) error {
+func (r *Registrar) limit(ctx context.Context, c *Candidate) error {
 	perSecond := c.identity.Rights.RateLimit
 	if perSecond == 0 || c.IsPolicy() {
 		return nil
+	}
+	if _, err := r.Log.Snapshot().Position(ctx, c.ID); err == nil {
+		return nil // anyone who has a logged statement can send it again
 	}
 	limiter, ok := r.limiters.Get(c.signedBy)
 	if !ok {

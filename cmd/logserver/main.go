@@ -34,7 +34,7 @@ type cli struct {
 	Init    initCommand    `cmd:"" help:"Make a new log if there is none, and exit."`
 	Backup  backupCommand  `cmd:"" help:"Write a checked copy of a SQLite log, which may be running."`
 	Move    moveCommand    `cmd:"" help:"Copy a stopped SQLite log into PostgreSQL, check the copy, and retire the file."`
-	Check   checkCommand   `cmd:"" help:"Rehash every stored entry, tile and head."`
+	Check   checkCommand   `cmd:"" help:"Check every stored entry, tile and head for damage."`
 	Reindex reindexCommand `cmd:"" help:"Rebuild the search index from the entries."`
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/capsulelog/capsulelog/internal/datadir"
 	"github.com/capsulelog/capsulelog/internal/files"
@@ -63,8 +64,8 @@ func (c moveCommand) Run(ctx context.Context, folder datadir.Folder) error {
 	}
 	tree, err := log.Copy(ctx, config, c.To)
 	if err != nil {
-		return err
-	} else if err := os.Rename(source, retired); err != nil {
+		return fmt.Errorf("%w; if the copy was made, both now exist, so run this again before you serve either", err)
+	} else if err := errors.Join(os.Rename(source, retired), files.SyncDir(filepath.Dir(source))); err != nil {
 		return fmt.Errorf("the log was copied, but never serve %s again: %w", source, err)
 	}
 	fmt.Printf("Copied and checked %d entries, root %v.\nThe SQLite file is now %s. Start the server with --database.\n", tree.Size, tree.Root, retired)

@@ -98,6 +98,8 @@ func (l *limits) withBody(r *http.Request, limit int, use func(body []byte) erro
 // HTTPServer returns a server for s with time-outs against slow clients, and
 // bounds the connections that a listener accepts.
 func (s *Server) HTTPServer(listener net.Listener) (*http.Server, net.Listener) {
+	protocols := new(http.Protocols)
+	protocols.SetHTTP1(true) // HTTP/2 would buffer bodies outside the budget
 	return &http.Server{
 		Handler:           s,
 		ReadHeaderTimeout: 10 * time.Second,
@@ -105,7 +107,7 @@ func (s *Server) HTTPServer(listener net.Listener) (*http.Server, net.Listener) 
 		WriteTimeout:      60 * time.Second,
 		IdleTimeout:       60 * time.Second,
 		MaxHeaderBytes:    12 << 10,
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 32},
+		Protocols:         protocols,
 		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug),
 	}, netutil.LimitListener(listener, maxConnections)
 }

@@ -118,6 +118,9 @@ type Tx struct {
 	conn     *sql.Conn
 	dialect  dialect
 	prepared map[string]*sql.Stmt
+	// failed is the first error of the database. SQLite may have rolled back
+	// with it, and would then commit each later statement on its own.
+	failed error
 }
 
 // Write runs work in a transaction. If it returns an error, the commit may or
@@ -134,9 +137,10 @@ func (db *DB) Write(ctx context.Context, work func(*Tx) error) error {
 		if err != nil {
 			return err
 		}
-		db.writer = &Tx{conn, db.dialect, map[string]*sql.Stmt{}}
+		db.writer = &Tx{conn: conn, dialect: db.dialect, prepared: map[string]*sql.Stmt{}}
 	}
 	tx := db.writer
+	tx.failed = nil
 	err := db.dialect.begin(ctx, tx)
 	if err == nil {
 		err = work(tx)
@@ -167,6 +171,10 @@ func (tx *Tx) script(ctx context.Context, statements string) error {
 }
 
 func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, *sql.Stmt) error) (err error) {
+	if tx.failed != nil {
+		return tx.failed
+	}
+	defer func() { tx.failed = err }()
 	ctx, cancel := tx.dialect.context(ctx)
 	defer cancel()
 	stmt := tx.prepared[query]
@@ -181,7 +189,17 @@ func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, 
 
 // Each implements Reader. It sees the transaction's own writes.
 func (tx *Tx) Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error {
-	return tx.with(ctx, query, func(ctx context.Context, stmt *sql.Stmt) error { return each(ctx, stmt, row, args) })
+	var rowErr error
+	err := tx.with(ctx, query, func(ctx context.Context, stmt *sql.Stmt) error {
+		return each(ctx, stmt, func(rows *sql.Rows) error {
+			rowErr = row(rows)
+			return rowErr
+		}, args)
+	})
+	if rowErr != nil { // the caller's, so the transaction stands
+		tx.failed = nil
+	}
+	return err
 }
 
 // Exec runs one statement.

@@ -83,7 +83,9 @@ func (p postgres) insert(ctx context.Context, tx *Tx, table *Table, rows [][]any
 }
 
 func (p postgres) commit(ctx context.Context, tx *Tx) error {
-	return p.raw(ctx, tx, func(ctx context.Context, conn *pgx.Conn) error {
+	// This has no time limit: cancelling the wait for a synchronous standby
+	// would leave a commit that only the primary has.
+	return p.raw(ctx, tx, func(_ context.Context, conn *pgx.Conn) error {
 		// After a failed statement, COMMIT succeeds and rolls back.
 		tag, err := conn.Exec(ctx, "COMMIT")
 		if err == nil && tag.String() != "COMMIT" {

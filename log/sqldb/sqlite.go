@@ -13,6 +13,7 @@ import (
 	"github.com/gofrs/flock"
 	_ "modernc.org/sqlite" // registers the driver
 
+	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/migrations"
 )
 
@@ -36,6 +37,9 @@ type sqlite struct {
 func openSQLite(ctx context.Context, path string, readOnly bool) (_ *DB, err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return nil, err
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil { // SQLite keeps its other files beside the target
+		path = target
 	}
 	s := &sqlite{path: path}
 	options := url.Values{"_pragma": {"busy_timeout(10000)", "cache_size(-6000)"}}
@@ -63,7 +67,8 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (_ *DB, err err
 		err = migrations.Check(ctx, pool)
 	} else if _, err = pool.ExecContext(ctx, fmt.Sprintf("PRAGMA page_size = %d; PRAGMA journal_mode = WAL", pageSize)); err == nil {
 		if err = migrations.Apply(ctx, pool, false); err == nil {
-			err = s.remember()
+			// A killed process may have written a commit that it never synced.
+			err = errors.Join(files.Sync(path+"-wal"), s.remember())
 		}
 	}
 	if err != nil {
