@@ -86,25 +86,30 @@ func (s *Signer) SignHead(tree Tree, at time.Time) Head {
 
 // InclusionReceipt returns the receipt for the entry at index, given its path.
 func (h *Head) InclusionReceipt(index uint64, path [][]byte) []byte {
-	return h.receipt(proofs{Inclusion: [][]byte{strictcbor.Encode(&proof{First: h.Size, Second: index, Path: path})}})
+	return h.receipt(inclusion, proof{h.Size, index, path})
 }
 
 // ConsistencyReceipt returns the receipt that h extends the tree of size from.
 func (h *Head) ConsistencyReceipt(from uint64, path [][]byte) []byte {
-	return h.receipt(proofs{Consistency: [][]byte{strictcbor.Encode(&proof{First: from, Second: h.Size, Path: path})}})
+	return h.receipt(consistency, proof{from, h.Size, path})
 }
 
-type unprotectedHeader struct {
-	Proofs proofs `cbor:"396,keyasint"`
-}
-
-type proofs struct {
-	Inclusion   [][]byte `cbor:"-1,keyasint,omitempty"`
-	Consistency [][]byte `cbor:"-2,keyasint,omitempty"`
-}
-
-func (h *Head) receipt(p proofs) []byte {
-	return sign1.Message{Protected: h.Protected, Unprotected: strictcbor.Encode(&unprotectedHeader{p}), Signature: h.Signature}.Encode()
+// receipt has the unprotected map {396: {kind: [bstr .cbor [first, second, path]]}}.
+// Every answer carries one, so it is spelled out rather than reflected on.
+func (h *Head) receipt(kind int64, p proof) []byte {
+	encoded := make([]byte, 0, 24+len(p.Path)*(2+len(Hash{})))
+	encoded = strictcbor.AppendHead(encoded, strictcbor.Array, 3)
+	encoded = strictcbor.AppendHead(encoded, strictcbor.Unsigned, p.First)
+	encoded = strictcbor.AppendHead(encoded, strictcbor.Unsigned, p.Second)
+	encoded = strictcbor.AppendHead(encoded, strictcbor.Array, uint64(len(p.Path)))
+	for _, node := range p.Path {
+		encoded = strictcbor.AppendBytes(encoded, node)
+	}
+	header := make([]byte, 0, 12+len(encoded))
+	header = strictcbor.AppendHead(strictcbor.AppendHead(header, strictcbor.Mapping, 1), strictcbor.Unsigned, uint64(labelProofs))
+	header = strictcbor.AppendHead(strictcbor.AppendHead(header, strictcbor.Mapping, 1), strictcbor.Negative, uint64(-1-kind))
+	header = strictcbor.AppendBytes(strictcbor.AppendHead(header, strictcbor.Array, 1), encoded)
+	return sign1.Message{Protected: h.Protected, Unprotected: header, Signature: h.Signature}.Encode()
 }
 
 // OpenCheckpoint verifies a C2SP checkpoint and returns the tree that it names.

@@ -48,7 +48,6 @@ type ConsistencyProof struct {
 
 // proof is the wire form of both kinds.
 type proof struct {
-	_             struct{} `cbor:",toarray"`
 	First, Second uint64
 	Path          [][]byte
 }
@@ -131,7 +130,7 @@ func (r *Receipt) WithCheckpoint(checkpoint []byte) ([]byte, error) {
 	if err := strictcbor.Decode(r.message.Unprotected, &unprotected); err != nil {
 		return nil, err
 	}
-	unprotected[labelCheckpoint] = strictcbor.Encode(checkpoint)
+	strictcbor.Set(&unprotected, labelCheckpoint, checkpoint)
 	m := r.message
 	m.Unprotected = strictcbor.Encode(unprotected)
 	return m.Encode(), nil

@@ -5,7 +5,6 @@ package sign1
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -76,9 +75,9 @@ func (m Message) Headers(understood ...int64) (protected, unprotected strictcbor
 	} else if err := strictcbor.Decode(m.Unprotected, &unprotected); err != nil {
 		return nil, nil, fmt.Errorf("unprotected header: %w", err)
 	}
-	for label := range unprotected {
-		if protected[label] != nil {
-			return nil, nil, fmt.Errorf("label %v is both protected and unprotected", label)
+	for _, member := range unprotected {
+		if protected.At(member.Label) != nil {
+			return nil, nil, fmt.Errorf("label %v is both protected and unprotected", member.Label)
 		}
 	}
 	var critical []strictcbor.Raw
@@ -101,7 +100,7 @@ func (m Message) Headers(understood ...int64) (protected, unprotected strictcbor
 // Encode returns the tagged message.
 func (m Message) Encode() []byte {
 	b := make([]byte, 0, m.size())
-	b = appendBytes(append(b, tag18, arrayOf4), m.Protected)
+	b = strictcbor.AppendBytes(append(b, tag18, arrayOf4), m.Protected)
 	if m.Unprotected == nil {
 		b = append(b, emptyMap)
 	}
@@ -109,16 +108,16 @@ func (m Message) Encode() []byte {
 	if m.Payload == nil {
 		b = append(b, null)
 	} else {
-		b = appendBytes(b, m.Payload)
+		b = strictcbor.AppendBytes(b, m.Payload)
 	}
-	return appendBytes(b, m.Signature)
+	return strictcbor.AppendBytes(b, m.Signature)
 }
 
 // size returns the length of the shortest encoding.
 func (m Message) size() int {
 	size := 2 + max(len(m.Unprotected), 1)
 	for _, part := range [][]byte{m.Protected, m.Payload, m.Signature} {
-		size += len(appendLength(make([]byte, 0, 5), len(part))) + len(part)
+		size += len(strictcbor.AppendHead(make([]byte, 0, 9), strictcbor.Bytes, uint64(len(part)))) + len(part)
 	}
 	return size
 }
@@ -126,27 +125,14 @@ func (m Message) size() int {
 // ToBeSigned returns the bytes that the signature covers.
 func ToBeSigned(protected, payload []byte) []byte {
 	b := append(make([]byte, 0, len(protected)+len(payload)+24), "\x84\x6aSignature1"...)
-	return appendBytes(appendBytes(appendBytes(b, protected), nil), payload)
+	for _, part := range [][]byte{protected, nil, payload} { // nil: there is no external data
+		b = strictcbor.AppendBytes(b, part)
+	}
+	return b
 }
 
 // Sign returns a message with an attached payload.
 func Sign(signer *keys.Signer, protected, payload []byte) (Message, error) {
 	signature, err := signer.Sign(ToBeSigned(protected, payload))
 	return Message{Protected: protected, Payload: append([]byte{}, payload...), Signature: signature}, err
-}
-
-func appendBytes(b, content []byte) []byte { return append(appendLength(b, len(content)), content...) }
-
-func appendLength(b []byte, n int) []byte {
-	switch {
-	case n < 24:
-		b = append(b, 0x40|byte(n))
-	case n < 1<<8:
-		b = append(b, 0x58, byte(n))
-	case n < 1<<16:
-		b = binary.BigEndian.AppendUint16(append(b, 0x59), uint16(n))
-	default:
-		b = binary.BigEndian.AppendUint32(append(b, 0x5a), uint32(n))
-	}
-	return b
 }

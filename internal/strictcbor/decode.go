@@ -16,6 +16,10 @@ func Decode[T Item](data []byte, into *T) error {
 	if err := decoder.Wellformed(data); err != nil {
 		return err
 	}
+	return decodeWellFormed(data, into)
+}
+
+func decodeWellFormed[T Item](data []byte, into *T) (err error) {
 	major, n, rest := head(data)
 	want := ""
 	switch into := any(into).(type) {
@@ -53,7 +57,8 @@ func Decode[T Item](data []byte, into *T) error {
 		}
 	case *Map:
 		if want = "a map"; major == Mapping {
-			return labelled(n, rest, into)
+			*into, err = decodeMap(n, rest)
+			return err
 		}
 	}
 	return errors.New("not " + want)
@@ -74,26 +79,6 @@ func byteStrings(count uint64, data []byte, into *[][]byte) error {
 			return fmt.Errorf("element %d: not a byte string", i)
 		}
 		(*into)[i], data = rest[:n:n], rest[n:]
-	}
-	return nil
-}
-
-func labelled(count uint64, data []byte, into *Map) error {
-	*into = make(Map, count)
-	for range count {
-		var label any
-		switch major, n, rest := head(data); {
-		case major <= Negative && n <= math.MaxInt64:
-			label, data = integer(major, n), rest
-		case major == Text && utf8.Valid(rest[:n]):
-			label, data = string(rest[:n]), rest[n:]
-		default:
-			return errors.New("a label is neither an integer nor text")
-		}
-		if (*into)[label] != nil {
-			return fmt.Errorf("duplicate map key %.40q", fmt.Sprint(label))
-		}
-		(*into)[label], data = cut(data)
 	}
 	return nil
 }

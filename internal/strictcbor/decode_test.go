@@ -26,6 +26,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add([]byte("\xa2\x01\x01\x18\x01\x02"))
 	f.Add([]byte("\x3b\x80\x00\x00\x00\x00\x00\x00\x00"))
 	f.Add([]byte("\x61\xff"))
+	f.Add([]byte("\xa3\x60\x01\x00\x02\x20\x03"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		agrees[int64](t, data)
 		agrees[uint64](t, data)
@@ -33,6 +34,31 @@ func FuzzDecode(f *testing.F) {
 		agrees[[]byte](t, data)
 		agrees[[][]byte](t, data)
 		agrees[[]Raw](t, data)
-		agrees[Map](t, data)
+		mapAgrees(t, data)
 	})
+}
+
+func mapAgrees(t *testing.T, data []byte) {
+	var ours Map
+	var theirs map[any]Raw
+	if Decode(data, &ours) != nil || slices.ContainsFunc(data, func(b byte) bool { return b>>5 == Tag }) {
+		return
+	} else if err := decoder.Unmarshal(data, &theirs); err != nil || !bytes.Equal(Encode(ours), Encode(theirs)) {
+		t.Errorf("%x: got %v, want %v (%v)", data, ours, theirs, err)
+	}
+	for _, member := range ours {
+		if !bytes.Equal(ours.At(member.Label), member.Value) {
+			t.Errorf("%x: label %v finds another value", data, member.Label)
+		}
+	}
+}
+
+func TestHeadsAreTheCBORPackages(t *testing.T) {
+	for shift := range 64 {
+		for _, n := range []uint64{1<<shift - 1, 1 << shift, 23 + uint64(shift)} {
+			if got, want := AppendHead(nil, Unsigned, n), Encode(n); !bytes.Equal(got, want) {
+				t.Errorf("%d: got %x, want %x", n, got, want)
+			}
+		}
+	}
 }

@@ -3,20 +3,13 @@
 package strictcbor
 
 import (
-	"fmt"
+	"encoding/binary"
 
 	"github.com/fxamacker/cbor/v2"
 )
 
 // Raw is one encoded item.
 type Raw = cbor.RawMessage
-
-// Map is a map whose values are still encoded. Its keys are int64 or string,
-// as COSE labels are.
-type Map map[any]Raw
-
-// Label is the type of a key in a Map.
-type Label interface{ int64 | string }
 
 // Item lists the types that Decode produces.
 type Item interface {
@@ -68,34 +61,33 @@ func must[T any](v T, err error) T {
 // CBOR can represent.
 func Encode[T any](v T) []byte { return must(encoder.Marshal(v)) }
 
+// AppendHead appends the shortest head of an item: an unsigned integer itself,
+// or the length of a string, array or map whose content the caller appends.
+func AppendHead(b []byte, major byte, n uint64) []byte {
+	switch major <<= 5; {
+	case n < 24:
+		return append(b, major|byte(n))
+	case n < 1<<8:
+		return append(b, major|24, byte(n))
+	case n < 1<<16:
+		return binary.BigEndian.AppendUint16(append(b, major|25), uint16(n))
+	case n < 1<<32:
+		return binary.BigEndian.AppendUint32(append(b, major|26), uint32(n))
+	}
+	return binary.BigEndian.AppendUint64(append(b, major|27), n)
+}
+
+// AppendBytes appends a byte string.
+func AppendBytes(b, content []byte) []byte {
+	return append(AppendHead(b, Bytes, uint64(len(content))), content...)
+}
+
 // Unmarshal decodes into a struct. It converts between types as the cbor
 // package does, so signed data goes through Decode instead.
 func Unmarshal[T any](data []byte, into *T) error { return decoder.Unmarshal(data, into) }
 
 // Is reports whether data starts with an item of the given major type.
 func Is(data []byte, major byte) bool { return len(data) > 0 && data[0]>>5 == major }
-
-// Has reports whether m has the label.
-func Has[L Label](m Map, label L) bool { return m[label] != nil }
-
-// Optional decodes the value under label, if there is one.
-func Optional[L Label, T Item](m Map, label L, into *T) error {
-	raw := m[label]
-	if raw == nil {
-		return nil
-	} else if err := Decode(raw, into); err != nil {
-		return fmt.Errorf("label %v: %w", label, err)
-	}
-	return nil
-}
-
-// Required decodes the value under label, which must exist.
-func Required[L Label, T Item](m Map, label L, into *T) error {
-	if !Has(m, label) {
-		return fmt.Errorf("label %v is missing", label)
-	}
-	return Optional(m, label, into)
-}
 
 // Next splits the first item off a CBOR sequence.
 func Next(sequence []byte) (item, rest []byte, err error) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"encoding/hex"
+	"slices"
 
 	"github.com/capsulelog/capsulelog/internal/sign1"
 	"github.com/capsulelog/capsulelog/internal/strictcbor"
@@ -59,12 +60,7 @@ func envelopeHeader(protected []byte) (header strictcbor.Map, ok bool) {
 	if strictcbor.Decode(protected, &header) != nil {
 		return nil, false
 	}
-	for label := range header {
-		if _, isInteger := label.(int64); !isInteger {
-			return nil, false
-		}
-	}
-	return header, strictcbor.IsShortest(protected)
+	return header, !slices.ContainsFunc(header, func(m strictcbor.Member) bool { return m.Label.IsText }) && strictcbor.IsShortest(protected)
 }
 
 // localSignature is format 4's signature and key_id, which the id leaves out.

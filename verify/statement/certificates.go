@@ -30,7 +30,7 @@ func (c certificates) MarshalCBOR() ([]byte, error) {
 func (c certificates) IsZero() bool { return len(c) == 0 }
 
 func parseCertificates(m strictcbor.Map, chain *[][]byte) error {
-	if strictcbor.Is(m[labelX5Chain], strictcbor.Bytes) {
+	if strictcbor.Is(strictcbor.Get(m, labelX5Chain), strictcbor.Bytes) {
 		*chain = make([][]byte, 1)
 		return strictcbor.Required(m, labelX5Chain, &(*chain)[0])
 	}

@@ -131,15 +131,15 @@ func (s *Statement) parseHeader() error {
 	var coapFormat uint64
 	if strictcbor.Has(s.protected, labelHashAlg) {
 		s.ContentType = TypeHashEnvelope
-	} else if raw := s.protected[sign1.LabelContentType]; strictcbor.Is(raw, strictcbor.Unsigned) {
+	} else if raw := strictcbor.Get(s.protected, sign1.LabelContentType); strictcbor.Is(raw, strictcbor.Unsigned) {
 		err = cmp.Or(err, strictcbor.Decode(raw, &coapFormat))
 		s.ContentType = strconv.FormatUint(coapFormat, 10)
 	} else {
 		err = cmp.Or(err, strictcbor.Optional(s.protected, sign1.LabelContentType, &s.ContentType))
 	}
 
-	for label := range claims {
-		if name, ok := label.(string); ok && strings.HasPrefix(name, "capsule_") {
+	for _, claim := range claims {
+		if name := claim.Label.Text; strings.HasPrefix(name, "capsule_") {
 			var value string
 			err = cmp.Or(err, strictcbor.Required(claims, name, &value))
 			if s.CapsuleClaims == nil {
@@ -238,22 +238,23 @@ func (s *Statement) Encode() []byte {
 // Sign makes a statement. The header's algorithm comes from the key, and so
 // does its kid unless the header has one, or a certificate chain.
 func Sign(signer *keys.Signer, h Header, payload []byte) (*Statement, error) {
-	claims := strictcbor.Map{sign1.ClaimIssuer: strictcbor.Encode(h.Issuer), sign1.ClaimSubject: strictcbor.Encode(h.Subject)}
+	var claims strictcbor.Map
+	strictcbor.Set(&claims, sign1.ClaimIssuer, h.Issuer)
+	strictcbor.Set(&claims, sign1.ClaimSubject, h.Subject)
 	for name, value := range h.CapsuleClaims {
-		claims[name] = strictcbor.Encode(value)
+		strictcbor.Set(&claims, name, value)
 	}
-	s := &Statement{hasClaims: true, protected: strictcbor.Map{
-		sign1.LabelAlgorithm:   strictcbor.Encode(signer.Public.Algorithm),
-		sign1.LabelContentType: strictcbor.Encode(h.ContentType),
-		sign1.LabelClaims:      strictcbor.Encode(claims),
-	}}
+	s := &Statement{hasClaims: true}
+	strictcbor.Set(&s.protected, sign1.LabelAlgorithm, signer.Public.Algorithm)
+	strictcbor.Set(&s.protected, sign1.LabelContentType, h.ContentType)
+	strictcbor.Set(&s.protected, sign1.LabelClaims, claims)
 	if len(h.Chain) > 0 {
-		s.protected[labelX5Chain] = strictcbor.Encode(certificates(h.Chain))
+		strictcbor.Set(&s.protected, labelX5Chain, certificates(h.Chain))
 	} else if h.KeyID == nil {
 		h.KeyID, s.IssuerKey = signer.Public.Thumbprint[:], signer.Public.JWK()
 	}
 	if h.KeyID != nil {
-		s.protected[sign1.LabelKeyID] = strictcbor.Encode(h.KeyID)
+		strictcbor.Set(&s.protected, sign1.LabelKeyID, h.KeyID)
 	}
 	h.Algorithm = signer.Public.Algorithm
 	message, err := sign1.Sign(signer, strictcbor.Encode(s.protected), payload)
