@@ -110,6 +110,7 @@ func TestAFlippedBitIsReportedAndNeverUsed(t *testing.T) {
 		receipt := func(position uint64) func() error {
 			return func() error {
 				l.tiles.Purge()
+				l.heads.runs = nil
 				_, err := s.FirstReceipt(ctx, entry("entry", int(position)).ID, position)
 				return err
 			}

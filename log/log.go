@@ -64,6 +64,7 @@ type Log struct {
 	db     *sqldb.DB
 	guard  *guard
 	tiles  *lru.Cache[tileID, *tile]
+	heads  headCache
 
 	// advancing is held while the snapshot is being replaced: for a whole write
 	// transaction, or to catch up with other servers.

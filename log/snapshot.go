@@ -58,8 +58,8 @@ func (s *Snapshot) Position(ctx context.Context, id Hash) (uint64, error) {
 	return 0, ErrNotFound
 }
 
-// Entries returns the entries in [from, to), or as many as it takes to pass
-// maxBytes. With an error, it returns the ones before the fault.
+// Entries returns the entries in [from, to), or the first few if they are large:
+// all but the last fit in maxBytes. With an error, it returns those before the fault.
 func (s *Snapshot) Entries(ctx context.Context, from, to uint64, maxBytes int) ([]Stored, error) {
 	if from >= to || to > s.Size {
 		return nil, ErrNotFound
@@ -74,6 +74,8 @@ func (s *Snapshot) FirstHead(ctx context.Context, position uint64) (*Head, error
 		return nil, ErrNotFound
 	} else if position >= s.newFrom {
 		return s.Head, nil
+	} else if head := s.log.heads.first(position); head != nil {
+		return head, nil
 	}
 	heads, err := readHeads(ctx, s.log.db, "WHERE size > ? ORDER BY size LIMIT 1", int64(position))
 	if err != nil {
@@ -81,6 +83,7 @@ func (s *Snapshot) FirstHead(ctx context.Context, position uint64) (*Head, error
 	} else if len(heads) == 0 || heads[0].Size > s.Size {
 		return nil, fmt.Errorf("%w: no head covers entry %d", sqldb.ErrCorrupt, position)
 	}
+	s.log.heads.add(position, heads[0])
 	return heads[0], nil
 }
 
@@ -195,10 +198,12 @@ func (s *Snapshot) tile(ctx context.Context, id tileID) (*tile, error) {
 		var err error
 		if t, err = readTile(ctx, s.log.db, id); err != nil {
 			return nil, err
+		} else if id.level() > 0 { // these are few, and on the path of many entries
+			t = newTile(id, t.row)
 		}
 		s.log.tiles.Add(id, t)
 	}
-	if s.expanded != nil {
+	if s.expanded != nil && t.nodes == nil {
 		t = newTile(id, t.row)
 		s.expanded[id] = t
 	}

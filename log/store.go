@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"time"
 
@@ -92,11 +91,13 @@ func (s *Stored) row() []any {
 	return []any{int64(s.Position), s.ID[:], sqldb.Checksum(s.Position, s.ID[:], s.Statement), s.Statement}
 }
 
-// errEnough stops a query early.
-var errEnough = errors.New("enough rows")
-
-// readEntries returns the entries in [from, to), or as many as it takes to pass maxBytes.
+// readEntries returns the entries in [from, to), or the first few if they are
+// large: all but the last fit in maxBytes.
 func readEntries(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes int) (entries []Stored, err error) {
+	if to, err = endWithin(ctx, db, from, to, maxBytes); err != nil {
+		return nil, err
+	}
+	entries = make([]Stored, 0, to-from)
 	err = db.Each(ctx, func(rows *sql.Rows) error {
 		s := Stored{Position: from + uint64(len(entries))}
 		var id sql.RawBytes
@@ -107,17 +108,29 @@ func readEntries(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes
 		if copy(s.ID[:], id); sqldb.Checksum(s.Position, s.ID[:], s.Statement) != checksum {
 			return fmt.Errorf("%w: entry %d", sqldb.ErrCorrupt, s.Position)
 		}
-		if entries, maxBytes = append(entries, s), maxBytes-len(s.Statement); maxBytes < 0 {
-			return errEnough
-		}
+		entries = append(entries, s)
 		return nil
 	}, "SELECT id, checksum, statement FROM entries WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(to))
-	if errors.Is(err, errEnough) {
-		return entries, nil
-	} else if next := from + uint64(len(entries)); err == nil && next < to {
+	if next := from + uint64(len(entries)); err == nil && next < to {
 		err = fmt.Errorf("%w: entry %d is missing", sqldb.ErrCorrupt, next)
 	}
 	return entries, err
+}
+
+// endWithin halves a range until all but its last entry fit in maxBytes.
+// Stopping a query early would not do: PostgreSQL sends every row regardless.
+func endWithin(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes int) (end uint64, err error) {
+	for end = to; end-from > 1; {
+		var size int64
+		if err := db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&size) },
+			"SELECT coalesce(sum(length(statement)), 0) FROM entries WHERE position >= ? AND position < ?", int64(from), int64(end-1)); err != nil {
+			return 0, err
+		} else if size <= int64(maxBytes) {
+			break
+		}
+		end = from + (end-from)/2
+	}
+	return end, nil
 }
 
 // readRow returns the hashes in [from, to) of one level of tiles. The caller

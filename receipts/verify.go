@@ -40,7 +40,7 @@ func (k *LogKey) VerifyInclusion(receipt, entry []byte) (*Inclusion, error) {
 	leaf := Hasher.HashLeaf(entry)
 	for _, p := range r.Inclusions {
 		var root []byte
-		if root, err = merkle.RootFromInclusionProof(Hasher, p.Index, p.Size, leaf, p.Path); err != nil {
+		if root, err = merkle.RootFromInclusionProof(paths, p.Index, p.Size, leaf, p.Path); err != nil {
 			err = fmt.Errorf("the inclusion proof is malformed: %w", err)
 			continue
 		}
@@ -86,7 +86,7 @@ func (t Tree) Extends(old Tree, path [][]byte) bool {
 
 // Includes checks a bare inclusion proof.
 func (t Tree) Includes(entry Hash, index uint64, path [][]byte) bool {
-	return allHashes(path) && merkle.VerifyInclusion(Hasher, index, t.Size, Hasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
+	return allHashes(path) && merkle.VerifyInclusion(paths, index, t.Size, Hasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
 }
 
 func allHashes(path [][]byte) bool {

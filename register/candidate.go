@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/verify"
@@ -80,44 +79,6 @@ func (c *Candidate) UseStampLeaf() error {
 	c.Content = c.ID
 	// This leaf does not cover the signature, so a forgery would pass as a repeat.
 	return c.statement.Verify(checkpoint.Key)
-}
-
-// Prepare implements log.Preparer: it turns logged statements back into
-// entries, for log.Replay.
-func (r *Rules) Prepare(ctx context.Context, committed index.View, entries []log.Replayed) error {
-	inForce, err := r.Policy(ctx, committed)
-	if err != nil {
-		return err
-	}
-	candidates := make([]*Candidate, len(entries))
-	parallel.For(len(entries), func(i int) {
-		if e := &entries[i]; e.Statement != nil && e.Err == nil {
-			candidates[i], e.Err = r.parseLogged(e.Statement, e.ID)
-		}
-	})
-	// Guess each entry's policy, so that signatures are checked on all cores.
-	// The verdict is admit's, under the policy that really is in force.
-	guesses := make([]*InForce, len(entries))
-	for i, c := range candidates {
-		if guesses[i] = inForce; c != nil && c.IsPolicy() && c.readContent().Policy != nil {
-			inForce = &InForce{Policy: c.content.Policy, ID: c.ID}
-		}
-	}
-	parallel.For(len(entries), func(i int) {
-		if c := candidates[i]; c != nil {
-			_ = c.Check(guesses[i], entries[i].At)
-			entries[i].Entry = &c.Entry
-		}
-	})
-	return nil
-}
-
-func (r *Rules) parseLogged(data []byte, leaf log.Hash) (*Candidate, error) {
-	c, err := r.Parse(data)
-	if err == nil && c.ID != leaf && (c.UseStampLeaf() != nil || c.ID != leaf) {
-		return nil, finding.Errorf(CheckHistory, "leaf_mismatch", "the statement does not hash to the leaf in the tree")
-	}
-	return c, err
 }
 
 // IsPolicy reports whether the statement is a policy.
@@ -214,7 +175,7 @@ func (c *Candidate) keepCollateral(key *keys.Public) error {
 
 // settle gives Check's verdict under the policy and the time at the entry's position.
 func (c *Candidate) settle(ctx context.Context, history index.View, at time.Time) error {
-	inForce, err := c.rules.policyAfter(ctx, history, c.rules.known.Load())
+	inForce, err := c.rules.Policy(ctx, history)
 	if err != nil {
 		return err
 	}

@@ -80,14 +80,6 @@ func IsRefusal(err error) bool {
 	return failedCheck || resigned
 }
 
-// LacksEarlierEntry reports whether a refusal could be undone by an earlier
-// entry that the caller has not seen.
-func LacksEarlierEntry(err error) bool {
-	_, conflict := errors.AsType[*ConflictError](err)
-	f, ok := errors.AsType[*finding.Finding](err)
-	return conflict || ok && (f.Code == "chain_parent_missing" || f.Code == "action_unknown")
-}
-
 // Register adds statements in order, so a parent may come just before its
 // child. One that is refused does not affect the others.
 func (r *Registrar) Register(ctx context.Context, statements ...[]byte) []Result {
@@ -220,12 +212,4 @@ func (r *Registrar) limit(ctx context.Context, c *Candidate) error {
 		return fmt.Errorf("%w of %d statements a second", ErrRateLimited, perSecond)
 	}
 	return nil
-}
-
-// Reindex rebuilds a log's index by admitting every entry again.
-func Reindex(ctx context.Context, config log.Config) (size uint64, err error) {
-	tree, err := log.Reindex(ctx, config, func(s *log.Snapshot) log.Preparer {
-		return rulesOf(config.Key.Origin, func() *log.Snapshot { return s }).Prepare
-	})
-	return tree.Size, err
 }

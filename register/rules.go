@@ -52,15 +52,21 @@ func NewRules(origin string, read func(ctx context.Context, position uint64) ([]
 	return r
 }
 
-// Policy returns the policy in force after the committed entries in view, or a
-// later one. It returns nil for an empty log.
-func (r *Rules) Policy(ctx context.Context, committed index.View) (*InForce, error) {
-	before := r.known.Load()
-	inForce, err := r.policyAfter(ctx, committed, before)
-	if err == nil && committed.Size() > before.size {
-		r.known.CompareAndSwap(before, &knownPolicy{inForce, committed.Size()})
+// Policy returns the policy in force after the entries in view, or a later
+// one that is committed. It returns nil for an empty log.
+func (r *Rules) Policy(ctx context.Context, history index.View) (*InForce, error) {
+	known := r.known.Load()
+	// A batch's own entries may yet be rolled back, so they are not remembered.
+	if committed := history.Committed(); committed.Size() > known.size {
+		inForce, err := r.policyAfter(ctx, committed, known)
+		if err != nil {
+			return nil, err
+		}
+		before := known
+		known = &knownPolicy{inForce, committed.Size()}
+		r.known.CompareAndSwap(before, known)
 	}
-	return inForce, err
+	return r.policyAfter(ctx, history, known)
 }
 
 // policyAfter looks only at the entries that came after what is known.

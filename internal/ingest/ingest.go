@@ -3,11 +3,10 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/input"
@@ -55,46 +54,30 @@ func Jobs(source *input.Source) []*Job {
 // Run registers jobs, parents first. A refusal goes to Report and stops
 // nothing. After an error, running the same jobs again is safe.
 func (in *Ingester) Run(ctx context.Context, jobs []*Job) error {
-	group, groupCtx := errgroup.WithContext(ctx)
-	signed, answered := make(chan []*Job, 1), make(chan []*Job, 1)
-	group.Go(func() error {
-		defer close(signed)
+	signAll := func(_ context.Context, send func([]*Job) error) error {
 		var order ordering
 		for batch := range slices.Chunk(jobs, wire.MaxBatch) {
 			parallel.For(len(batch), func(i int) { batch[i].Err = in.sign(batch[i]) })
-			if err := send(groupCtx, signed, order.add(batch)); err != nil {
+			if err := sendBatches(send, order.add(batch)); err != nil {
 				return err
 			}
 		}
-		return send(groupCtx, signed, order.rest())
-	})
-	group.Go(func() error {
-		defer close(answered)
-		for batch := range signed {
-			done, err := in.register(groupCtx, batch)
+		return sendBatches(send, order.rest())
+	}
+	registerAll := func(ctx context.Context, send func([]*Job) error) error {
+		return parallel.Pipe(ctx, signAll, func(batch []*Job) error {
 			// Receipts that did arrive are saved, whatever happened next.
-			if answered <- done; err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	group.Go(func() error {
-		defer func() {
-			for range answered { // unblocks the sender
-			}
-		}()
-		return in.saveAll(answered)
-	})
-	return group.Wait()
+			done, err := in.register(ctx, batch)
+			return cmp.Or(send(done), err, ctx.Err())
+		})
+	}
+	return parallel.Pipe(ctx, registerAll, in.save)
 }
 
-func send(ctx context.Context, to chan<- []*Job, jobs []*Job) error {
+func sendBatches(send func([]*Job) error, jobs []*Job) error {
 	for batch := range slices.Chunk(jobs, wire.MaxBatch) {
-		select {
-		case to <- batch:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := send(batch); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -143,21 +126,17 @@ func (in *Ingester) register(ctx context.Context, batch []*Job) (done []*Job, er
 	return slices.DeleteFunc(slices.Clone(batch), func(job *Job) bool { return job.Err == nil && job.Statement == nil }), err
 }
 
-func (in *Ingester) saveAll(answered <-chan []*Job) (err error) {
-	for batch := range answered {
-		for _, job := range batch {
-			if job.Err != nil {
-				continue
-			} else if job.Saved, err = in.Out.Save(job.Statement, job.CapsuleID); err != nil {
-				return err
-			}
-		}
-		if err := in.Report(batch); err != nil {
+func (in *Ingester) save(batch []*Job) (err error) {
+	for _, job := range batch {
+		if job.Err != nil {
+			continue
+		} else if job.Saved, err = in.Out.Save(job.Statement, job.CapsuleID); err != nil {
 			return err
 		}
-		for _, job := range batch {
-			job.Statement = nil // the caller keeps the jobs, and need not keep these
-		}
 	}
-	return nil
+	err = in.Report(batch)
+	for _, job := range batch {
+		job.Statement = nil // the caller keeps the jobs, and need not keep these
+	}
+	return err
 }

@@ -1,7 +1,8 @@
-// Package parallel spreads independent work over all cores.
+// Package parallel spreads work over all cores.
 package parallel
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -21,4 +22,34 @@ func For(n int, work func(i int)) {
 	}
 	run()
 	helpers.Wait()
+}
+
+// Pipe passes values from produce to consume, in order, while both run.
+// Whatever was sent is consumed, even if produce then fails or the context
+// ends. If consume fails, send and produce's context tell it to stop, and
+// consume's error is the one returned.
+func Pipe[T any](ctx context.Context, produce func(ctx context.Context, send func(T) error) error, consume func(T) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	values, stopped, produced := make(chan T, 1), make(chan struct{}), make(chan error, 1)
+	go func() {
+		defer close(values)
+		produced <- produce(ctx, func(v T) error {
+			select {
+			case values <- v:
+				return nil
+			case <-stopped:
+				return context.Canceled
+			}
+		})
+	}()
+	for v := range values {
+		if err := consume(v); err != nil {
+			cancel()
+			close(stopped)
+			<-produced
+			return err
+		}
+	}
+	return <-produced
 }

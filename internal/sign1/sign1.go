@@ -75,10 +75,8 @@ func (m Message) Headers(understood ...int64) (protected, unprotected strictcbor
 	} else if err := strictcbor.Decode(m.Unprotected, &unprotected); err != nil {
 		return nil, nil, fmt.Errorf("unprotected header: %w", err)
 	}
-	for _, member := range unprotected {
-		if protected.At(member.Label) != nil {
-			return nil, nil, fmt.Errorf("label %v is both protected and unprotected", member.Label)
-		}
+	if label, found := strictcbor.Shared(protected, unprotected); found {
+		return nil, nil, fmt.Errorf("label %v is both protected and unprotected", label)
 	}
 	var critical []strictcbor.Raw
 	if err := strictcbor.Optional(protected, LabelCritical, &critical); err != nil {

@@ -46,9 +46,14 @@ func mapAgrees(t *testing.T, data []byte) {
 	} else if err := decoder.Unmarshal(data, &theirs); err != nil || !bytes.Equal(Encode(ours), Encode(theirs)) {
 		t.Errorf("%x: got %v, want %v (%v)", data, ours, theirs, err)
 	}
-	for _, member := range ours {
-		if !bytes.Equal(ours.At(member.Label), member.Value) {
-			t.Errorf("%x: label %v finds another value", data, member.Label)
+	for key, want := range theirs {
+		number, _ := key.(int64)
+		got := Get(ours, number)
+		if text, ok := key.(string); ok {
+			got = Get(ours, text)
+		}
+		if !bytes.Equal(got, want) {
+			t.Errorf("%x: label %v finds %x, want %x", data, key, got, want)
 		}
 	}
 }

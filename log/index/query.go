@@ -19,6 +19,9 @@ type View struct {
 // View returns a view that reads segments from db.
 func (ix *Index) View(db sqldb.Reader) View { return View{index: ix, db: db} }
 
+// Committed returns the view without a batch's own records.
+func (v View) Committed() View { return View{index: v.index, db: v.db} }
+
 // Size returns the number of records in view.
 func (v View) Size() uint64 {
 	if v.added == nil {

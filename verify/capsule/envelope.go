@@ -60,7 +60,7 @@ func envelopeHeader(protected []byte) (header strictcbor.Map, ok bool) {
 	if strictcbor.Decode(protected, &header) != nil {
 		return nil, false
 	}
-	return header, !slices.ContainsFunc(header, func(m strictcbor.Member) bool { return m.Label.IsText }) && strictcbor.IsShortest(protected)
+	return header, !slices.ContainsFunc(header, func(m strictcbor.Member) bool { return m.Label.IsText() }) && strictcbor.IsShortest(protected)
 }
 
 // localSignature is format 4's signature and key_id, which the id leaves out.

@@ -33,8 +33,11 @@ type parser struct {
 	open    []Value // items of the containers being read, innermost last
 }
 
-// maxPooled keeps the buffers of one huge input from staying in the pool.
-const maxPooled = 64 << 10
+const (
+	// maxPooled keeps the buffers of one huge input from staying in the pool.
+	maxPooled = 64 << 10
+	maxRun    = 512
+)
 
 var parsers = sync.Pool{New: func() any { return new(parser) }}
 
@@ -94,6 +97,7 @@ func (p *parser) container(object bool) (Value, error) {
 		return Value{}, err
 	}
 	first := len(p.open)
+	var runs [][]Value // growing one slice would leave several times its size in garbage
 	for next := p.decoder.PeekKind(); next != '}' && next != ']'; next = p.decoder.PeekKind() {
 		item, err := p.value()
 		if object && err == nil {
@@ -104,18 +108,29 @@ func (p *parser) container(object bool) (Value, error) {
 		if err != nil {
 			return Value{}, err
 		}
-		p.open = append(p.open, item)
+		if p.open = append(p.open, item); len(p.open)-first == maxRun {
+			runs = append(runs, p.take(first))
+		}
 	}
 	if _, err := p.decoder.ReadToken(); err != nil {
 		return Value{}, err
 	}
-	items := slices.Clone(p.open[first:])
-	clear(p.open[first:])
-	p.open = p.open[:first]
+	items := p.take(first)
+	if runs != nil {
+		items = slices.Concat(append(runs, items)...)
+	}
 	if !object {
 		return Value{Kind: Array, Items: items}, nil
 	}
 	return Value{Kind: Object, Items: items}, sortMembers(items)
+}
+
+// take removes the open items from first on.
+func (p *parser) take(first int) []Value {
+	items := slices.Clone(p.open[first:])
+	clear(p.open[first:])
+	p.open = p.open[:first]
+	return items
 }
 
 func sortMembers(members []Value) error {
@@ -138,6 +153,9 @@ func compareUTF16(a, b string) int {
 		return r
 	}
 	for a != "" && b != "" {
+		if a[0] != b[0] && min(a[0], b[0]) < utf8.RuneSelf {
+			return int(a[0]) - int(b[0])
+		}
 		ra, n := utf8.DecodeRuneInString(a)
 		rb, _ := utf8.DecodeRuneInString(b)
 		if ra != rb {

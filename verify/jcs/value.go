@@ -90,11 +90,15 @@ func (v *Value) Without(names ...string) *Value {
 func (v *Value) InexactNumbers() []*Value { return v.appendInexact(nil) }
 
 func (v *Value) appendInexact(found []*Value) []*Value {
-	if _, exact := v.Int(); v.Kind == Number && !exact {
-		return append(found, v)
+	if v.Kind == Number {
+		if _, exact := v.Int(); !exact {
+			return append(found, v)
+		}
 	}
 	for i := range v.Items {
-		found = v.Items[i].appendInexact(found)
+		if v.Items[i].Kind != String {
+			found = v.Items[i].appendInexact(found)
+		}
 	}
 	return found
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // ErrBase64 reports text that is not the one base64url spelling of its bytes.
@@ -53,9 +52,14 @@ func (d *Digest) UnmarshalText(text []byte) (err error) {
 // ParseHex64 reads a SHA-256 value written as 64 lowercase hex digits, as
 // capsule ids and entry ids are.
 func ParseHex64(s string) (digest [32]byte, ok bool) {
-	if len(s) != 64 || strings.ContainsAny(s, "ABCDEF") {
+	var spelling [64]byte
+	if len(s) != len(spelling) {
 		return digest, false
 	}
 	_, err := hex.Decode(digest[:], []byte(s))
-	return digest, err == nil
+	hex.Encode(spelling[:], digest[:])
+	if err != nil || string(spelling[:]) != s {
+		return [32]byte{}, false
+	}
+	return digest, true
 }

@@ -139,7 +139,7 @@ func (s *Statement) parseHeader() error {
 	}
 
 	for _, claim := range claims {
-		if name := claim.Label.Text; strings.HasPrefix(name, "capsule_") {
+		if name := claim.Label.String(); strings.HasPrefix(name, "capsule_") {
 			var value string
 			err = cmp.Or(err, strictcbor.Required(claims, name, &value))
 			if s.CapsuleClaims == nil {

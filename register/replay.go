@@ -1,0 +1,62 @@
+package register
+
+import (
+	"context"
+	"errors"
+
+	"github.com/capsulelog/capsulelog/internal/parallel"
+	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/verify/finding"
+)
+
+// Preparer returns what readies the entries after those in view for log.Replay.
+func (r *Rules) Preparer(ctx context.Context, done index.View) (log.Preparer, error) {
+	inForce, err := r.Policy(ctx, done)
+	return func(entries []log.Replayed) {
+		candidates := make([]*Candidate, len(entries))
+		parallel.For(len(entries), func(i int) {
+			if e := &entries[i]; e.Statement != nil && e.Err == nil {
+				candidates[i], e.Err = r.parseLogged(e.Statement, e.ID)
+			}
+		})
+		// Guess each entry's policy, so that signatures are checked on all cores.
+		// The verdict is admit's, under the policy that really is in force.
+		guesses := make([]*InForce, len(entries))
+		for i, c := range candidates {
+			if guesses[i] = inForce; c != nil && c.IsPolicy() && c.readContent().Policy != nil {
+				inForce = &InForce{Policy: c.content.Policy, ID: c.ID}
+			}
+		}
+		parallel.For(len(entries), func(i int) {
+			if c := candidates[i]; c != nil {
+				_ = c.Check(guesses[i], entries[i].At)
+				entries[i].Entry = &c.Entry
+			}
+		})
+	}, err
+}
+
+func (r *Rules) parseLogged(data []byte, leaf log.Hash) (*Candidate, error) {
+	c, err := r.Parse(data)
+	if err == nil && c.ID != leaf && (c.UseStampLeaf() != nil || c.ID != leaf) {
+		return nil, finding.Errorf(CheckHistory, "leaf_mismatch", "the statement does not hash to the leaf in the tree")
+	}
+	return c, err
+}
+
+// LacksEarlierEntry reports whether a refusal could be undone by an earlier
+// entry that the caller has not seen.
+func LacksEarlierEntry(err error) bool {
+	_, conflict := errors.AsType[*ConflictError](err)
+	f, ok := errors.AsType[*finding.Finding](err)
+	return conflict || ok && (f.Code == "chain_parent_missing" || f.Code == "action_unknown")
+}
+
+// Reindex rebuilds a log's index by admitting every entry again.
+func Reindex(ctx context.Context, config log.Config) (size uint64, err error) {
+	tree, err := log.Reindex(ctx, config, func(s *log.Snapshot, done index.View) (log.Preparer, error) {
+		return rulesOf(config.Key.Origin, func() *log.Snapshot { return s }).Preparer(ctx, done)
+	})
+	return tree.Size, err
+}
