@@ -87,8 +87,8 @@ type Head struct {
 	Signed verify.SignedTree
 	Tree   receipts.Tree
 
-	leaves string              // the file of its leaves, if they are known
-	entry  *receipts.Inclusion // if it came from a receipt
+	leaves string  // the file of its leaves, if they are known
+	index  *uint64 // of its entry, if it came from a receipt
 }
 
 func (a *Auditor) progress(stage string, done, total uint64) {

@@ -17,6 +17,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/sign1"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // ReadHeads returns the heads that a log signed in a file: a statement with its
@@ -36,17 +37,25 @@ func ReadHeads(ctx context.Context, path string, key *receipts.LogKey) ([]Head, 
 		}
 		return []Head{{Name: path, Signed: verify.SignedTree{Checkpoint: string(checkpoint)}, Tree: tree}}, nil
 	}
-	r := (&verify.Verifier{LogKeys: []*receipts.LogKey{key}}).Statement(ctx, data)
-	if r.Log == nil {
-		return nil, fmt.Errorf("%s has no receipt from this log: %w", path, r.Findings.Err())
+	s, err := statement.Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s has no receipt from this log: %w", path, err)
 	}
 	var heads []Head
-	for _, receipt := range r.Statement.Receipts {
-		if inclusion, err := key.VerifyInclusion(receipt, r.EntryID[:]); err == nil {
-			heads = append(heads, Head{Name: path, Signed: verify.SignedTree{Receipt: receipt, Entry: r.EntryID}, Tree: inclusion.Tree, entry: inclusion})
+	failure := errors.New("the statement carries none")
+	for _, leaf := range verify.Leaves(s) {
+		for _, receipt := range s.Receipts {
+			receipt = bytes.Clone(receipt) // or it would keep the whole file in memory
+			var inclusion *receipts.Inclusion
+			if inclusion, failure = key.VerifyInclusion(receipt, leaf[:]); failure == nil {
+				heads = append(heads, Head{Name: path, Signed: verify.SignedTree{Receipt: receipt, Entry: leaf}, Tree: inclusion.Tree, index: new(inclusion.Index)})
+			}
 		}
 	}
-	return heads, nil
+	if heads == nil {
+		return nil, fmt.Errorf("%s has no receipt from this log: %w", path, failure)
+	}
+	return heads, ctx.Err()
 }
 
 // checkOthers checks that heads seen earlier belong to the present history.
@@ -127,9 +136,9 @@ func (a *Auditor) compare(earlier, later Head) error {
 func firstChange(earlier, later Head) (index *uint64) {
 	if later.leaves == "" {
 		return nil
-	} else if entry := earlier.entry; entry != nil && entry.Index < later.Tree.Size {
-		if id, err := readLeaves(later.leaves, entry.Index, entry.Index+1); err == nil && receipts.Hash(id) != earlier.Signed.Entry {
-			return &entry.Index
+	} else if at := earlier.index; at != nil && *at < later.Tree.Size {
+		if id, err := readLeaves(later.leaves, *at, *at+1); err == nil && receipts.Hash(id) != earlier.Signed.Entry {
+			return at
 		}
 	}
 	if earlier.leaves == "" {

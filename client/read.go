@@ -4,18 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net/url"
 	"strconv"
 
-	"github.com/go-json-experiment/json"
 	"github.com/transparency-dev/tessera/api/layout"
 
-	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/finding"
-	"github.com/capsulelog/capsulelog/wire"
 )
 
 // Checkpoint returns the log's checkpoint and the tree that it names.
@@ -153,45 +148,4 @@ func (c *Client) Statements(ctx context.Context, start, count uint64) ([][]byte,
 	}
 	items, err := splitSequence(answer)
 	return items[:min(uint64(len(items)), count)], err
-}
-
-// Hit is a search result whose fields come from its verified statement. Only
-// Open and Findings are the log's word.
-type Hit struct {
-	wire.Hit
-	Report *verify.Report `json:"-"`
-}
-
-// Search returns one page of results, and the cursor of the next, which is
-// empty after the last. The parameters are those of GET /v1/entries.
-func (c *Client) Search(ctx context.Context, parameters url.Values, cursor string) (hits []Hit, next string, err error) {
-	query := url.Values{}
-	if maps.Copy(query, parameters); cursor != "" {
-		query.Set("cursor", cursor)
-	}
-	answer, err := c.call(ctx, request{path: "/v1/entries?" + query.Encode(), asReader: true})
-	if err != nil {
-		return nil, "", err
-	}
-	var page wire.Page
-	if err := json.Unmarshal(answer, &page); err != nil {
-		return nil, "", fmt.Errorf("the search result is malformed: %w", err)
-	}
-	hits, failures := make([]Hit, len(page.Entries)), make([]error, len(page.Entries))
-	parallel.For(len(hits), func(i int) {
-		claimed := page.Entries[i]
-		r, err := c.check(ctx, claimed.Statement)
-		if failures[i] = err; err == nil {
-			hits[i] = Hit{wire.Hit{
-				Index: r.Log.Index, EntryID: r.EntryID, LoggedAt: r.Log.Time, Summary: r.Content.Summary(r.Statement),
-				Open: claimed.Open, Findings: claimed.Findings, Statement: claimed.Statement,
-			}, r}
-		}
-	})
-	for i, err := range failures {
-		if err != nil {
-			return nil, "", fmt.Errorf("entry %d: %w", page.Entries[i].Index, err)
-		}
-	}
-	return hits, page.Next, nil
 }

@@ -44,7 +44,7 @@ func (e *ReplayError) Unwrap() error { return e.Err }
 func Replay(ctx context.Context, db *sqldb.DB, ix *index.Index, entries []Replayed, save func(*sqldb.Tx, index.View) error) (*index.Index, error) {
 	var batch *index.Batch
 	if err := db.Write(ctx, func(tx *sqldb.Tx) error {
-		batch = ix.Begin(tx)
+		batch = ix.Begin(tx, len(entries))
 		for _, e := range entries {
 			want := batch.Size()
 			if e.Err != nil {

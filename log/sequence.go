@@ -127,7 +127,7 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 			at = old.Time
 		}
 
-		records = old.index.Begin(tx)
+		records = old.index.Begin(tx, len(requests))
 		ids, rows := make([]Hash, 0, len(requests)), make([][]any, 0, len(requests))
 		for _, r := range requests {
 			if r.Position, r.Repeat, r.err = Place(ctx, records, r.entry, at); r.err == nil && !r.Repeat {

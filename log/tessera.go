@@ -58,12 +58,11 @@ func (l *Log) Add(ctx context.Context, e *Entry) func() (Added, error) {
 	}
 }
 
-// Together keeps a commit from starting while queue calls Add, so that a
-// client's batch is not split over several heads. queue must not wait.
-func (l *Log) Together(queue func()) {
+// Gather keeps a commit from starting until done is called, so that a client's
+// batch is not split over several heads. The caller must not wait for an entry meanwhile.
+func (l *Log) Gather() (done func()) {
 	l.queue.gathering.RLock()
-	defer l.queue.gathering.RUnlock()
-	queue()
+	return l.queue.gathering.RUnlock
 }
 
 // requestKey carries the statement and its check past Tessera, whose entries

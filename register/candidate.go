@@ -66,8 +66,20 @@ func TooLarge(limit int) error {
 	return finding.Errorf(finding.Format, "too_large", "larger than the limit of %d MiB", limit>>20)
 }
 
-// UseStampLeaf gives a ledger checkpoint the leaf that POST /checkpoints promises.
-func (c *Candidate) UseStampLeaf() error {
+// parseStamped is Parse for POST /checkpoints.
+func (r *Rules) parseStamped(data []byte) (*Candidate, error) {
+	c, err := r.Parse(data)
+	if err == nil {
+		err = c.useStampLeaf()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// useStampLeaf gives a ledger checkpoint the leaf that POST /checkpoints promises.
+func (c *Candidate) useStampLeaf() error {
 	if c.statement.ContentType != statement.TypeLedger {
 		return finding.Errorf(finding.Format, "content_type_mismatch", "want a statement of type %s", statement.TypeLedger)
 	}

@@ -23,14 +23,16 @@ var ErrRateLimited = errors.New("the issuer is past its rate limit")
 type Registrar struct {
 	Log *log.Log
 
-	rules    *Rules
-	limiters *lru.Cache[keys.Digest, *rate.Limiter]
+	// Readers get replaced policies through past, so that they cannot push out
+	// of rules one that is not committed yet.
+	rules, past *Rules
+	limiters    *lru.Cache[keys.Digest, *rate.Limiter]
 }
 
 // New returns the registrar of a log.
 func New(l *log.Log) *Registrar {
 	limiters, _ := lru.New[keys.Digest, *rate.Limiter](1 << 16) // fails only for a size of 0
-	return &Registrar{Log: l, rules: rulesOf(l.Key().Origin, l.Snapshot), limiters: limiters}
+	return &Registrar{Log: l, rules: rulesOf(l.Key().Origin, l.Snapshot), past: rulesOf(l.Key().Origin, l.Snapshot), limiters: limiters}
 }
 
 func rulesOf(origin string, snapshot func() *log.Snapshot) *Rules {
@@ -62,6 +64,17 @@ func (r *Registrar) Policy(ctx context.Context) (*log.Snapshot, *InForce, error)
 	return s, inForce, err
 }
 
+// PolicyAt returns the policy that admitted an entry of a snapshot.
+func (r *Registrar) PolicyAt(ctx context.Context, s *log.Snapshot, position uint64) (*InForce, error) {
+	record, err := AdmittingPolicy(ctx, s.Index(), position)
+	if err != nil {
+		return nil, err
+	} else if latest := r.rules.known.Load().policy; latest != nil && latest.Position == record.Position {
+		return latest, nil
+	}
+	return r.past.load(ctx, record)
+}
+
 // Result is the fate of one statement.
 type Result struct {
 	ID       log.Hash
@@ -83,29 +96,33 @@ func IsRefusal(err error) bool {
 // Register adds statements in order, so a parent may come just before its
 // child. One that is refused does not affect the others.
 func (r *Registrar) Register(ctx context.Context, statements ...[]byte) []Result {
-	return r.register(ctx, statements, false)
+	return r.register(ctx, r.rules.Parse, statements)
 }
 
-// Stamp adds a ledger checkpoint under the leaf that POST /checkpoints promises.
-func (r *Registrar) Stamp(ctx context.Context, checkpoint []byte) Result {
-	return r.register(ctx, [][]byte{checkpoint}, true)[0]
+// Stamp is Register for ledger checkpoints, under the leaf that POST /checkpoints promises.
+func (r *Registrar) Stamp(ctx context.Context, checkpoints ...[]byte) []Result {
+	return r.register(ctx, r.rules.parseStamped, checkpoints)
 }
 
-func (r *Registrar) register(ctx context.Context, statements [][]byte, stamp bool) []Result {
-	results, candidates := make([]Result, len(statements)), make([]*Candidate, len(statements))
-	parallel.For(len(statements), func(i int) { candidates[i], results[i].Err = r.check(ctx, statements[i], stamp) })
+// submission is one statement on its way through register.
+type submission struct {
+	*Candidate // nil if it could not be checked
+	err        error
+	wait       func() (log.Added, error) // nil unless it was queued
+}
 
-	waits := make([]func() (log.Added, error), len(statements))
-	if len(statements) == 1 {
-		r.enqueue(ctx, candidates, results, waits)
-	} else {
-		r.Log.Together(func() { r.enqueue(ctx, candidates, results, waits) })
-	}
-	parallel.For(len(statements), func(i int) {
-		if waits[i] != nil {
-			results[i] = receipt(ctx, candidates[i].ID, waits[i])
+// register takes statements from their bytes to their receipts.
+func (r *Registrar) register(ctx context.Context, parse func([]byte) (*Candidate, error), statements [][]byte) []Result {
+	batch, results := make([]submission, len(statements)), make([]Result, len(statements))
+	parallel.For(len(batch), func(i int) {
+		s := &batch[i]
+		if s.Candidate, s.err = parse(statements[i]); s.err == nil {
+			s.err = r.check(ctx, s.Candidate)
 		}
 	})
+	r.enqueue(ctx, batch)
+	parallel.For(len(batch), func(i int) { results[i] = r.answer(ctx, batch[i]) })
+
 	// A statement may have been refused for lack of an earlier one that only
 	// has to be sent again.
 	var transient error
@@ -119,48 +136,57 @@ func (r *Registrar) register(ctx context.Context, statements [][]byte, stamp boo
 	return results
 }
 
-// enqueue sets a wait for each candidate that has an answer coming. One that
-// failed its check gets another chance only after a policy in the same batch.
-func (r *Registrar) enqueue(ctx context.Context, candidates []*Candidate, results []Result, waits []func() (log.Added, error)) {
+// check runs before the queue, so that what is refused here costs the
+// sequencer nothing.
+func (r *Registrar) check(ctx context.Context, c *Candidate) error {
+	inForce, err := r.rules.Policy(ctx, r.Log.Snapshot().Index())
+	if err != nil || c.Check(inForce, time.Now()) == nil {
+		return err
+	}
+	// Another server may have just logged the policy that allows this.
+	if _, latest, err := r.Policy(ctx); err != nil {
+		return err
+	} else if latest != inForce {
+		return c.Check(latest, time.Now())
+	}
+	return c.checkErr
+}
+
+// enqueue hands the log each statement that passed its check. One that was
+// refused gets another chance only after a policy in the same batch.
+func (r *Registrar) enqueue(ctx context.Context, batch []submission) {
+	if len(batch) > 1 {
+		defer r.Log.Gather()()
+	}
 	policyMayChange := false
-	for i, c := range candidates {
-		result := &results[i]
-		if result.Err == nil {
-			result.Err = r.limit(ctx, c)
+	for i := range batch {
+		s := &batch[i]
+		if s.err == nil {
+			s.err = r.limit(ctx, s.Candidate)
 		}
-		switch {
-		case c == nil || result.Err != nil && !IsRefusal(result.Err):
-		case result.Err == nil || policyMayChange:
-			waits[i], policyMayChange = r.Log.Add(ctx, &c.Entry), policyMayChange || c.IsPolicy()
-		default:
-			waits[i] = func() (log.Added, error) { return r.findRepeat(ctx, c.ID, result.Err) }
+		if s.err == nil || policyMayChange && s.Candidate != nil && IsRefusal(s.err) {
+			s.wait, policyMayChange = r.Log.Add(ctx, &s.Entry), policyMayChange || s.IsPolicy()
 		}
 	}
 }
 
-// check runs before the queue, so that what is refused here costs the
-// sequencer nothing.
-func (r *Registrar) check(ctx context.Context, data []byte, stamp bool) (*Candidate, error) {
-	c, err := r.rules.Parse(data)
-	if err == nil && stamp {
-		err = c.UseStampLeaf()
+// answer waits until a statement is durable, and makes its receipt.
+func (r *Registrar) answer(ctx context.Context, s submission) Result {
+	added, err := log.Added{}, s.err
+	if s.wait != nil {
+		added, err = s.wait()
+	} else if s.Candidate != nil && IsRefusal(err) {
+		added, err = r.findRepeat(ctx, s.ID, err)
 	}
 	if err != nil {
-		return nil, err
+		return Result{Err: err}
 	}
-	inForce, err := r.rules.Policy(ctx, r.Log.Snapshot().Index())
+	head, err := added.Snapshot.FirstHead(ctx, added.Position)
 	if err != nil {
-		return nil, err
-	} else if c.Check(inForce, time.Now()) == nil {
-		return c, nil
+		return Result{Err: err}
 	}
-	// Another server may have just logged the policy that allows this.
-	if _, latest, err := r.Policy(ctx); err != nil {
-		return nil, err
-	} else if latest != inForce {
-		return c, c.Check(latest, time.Now())
-	}
-	return c, c.checkErr
+	receipt, err := added.Snapshot.Receipt(ctx, s.ID, added.Position, head)
+	return Result{s.ID, added.Position, head.Size, receipt, added.Repeat, err}
 }
 
 // findRepeat lets a logged statement keep its receipt under any later policy.
@@ -173,19 +199,6 @@ func (r *Registrar) findRepeat(ctx context.Context, id log.Hash, refusal error) 
 		return log.Added{}, err
 	}
 	return log.Added{Snapshot: s, Position: position, Repeat: true}, nil
-}
-
-func receipt(ctx context.Context, id log.Hash, wait func() (log.Added, error)) Result {
-	added, err := wait()
-	if err != nil {
-		return Result{ID: id, Err: err}
-	}
-	head, err := added.Snapshot.FirstHead(ctx, added.Position)
-	if err != nil {
-		return Result{ID: id, Err: err}
-	}
-	encoded, err := added.Snapshot.Receipt(ctx, id, added.Position, head)
-	return Result{id, added.Position, head.Size, encoded, added.Repeat, err}
 }
 
 // limit comes after the signature check, or anyone could spend an issuer's allowance.

@@ -78,9 +78,16 @@ func (r *Rules) policyAfter(ctx context.Context, history index.View, known *know
 	if err != nil || record == nil {
 		return known.policy, err
 	}
-	inForce := &InForce{ID: log.EntryID(record), Position: record.Position}
+	return r.load(ctx, record)
+}
 
-	r.parsing.Lock()
+// load returns the policy that a record stands for.
+func (r *Rules) load(ctx context.Context, record *index.Record) (*InForce, error) {
+	inForce := &InForce{ID: log.EntryID(record), Position: record.Position}
+	if inForce.Policy, _ = r.parsed.Get(inForce.ID); inForce.Policy != nil {
+		return inForce, nil
+	}
+	r.parsing.Lock() // a large policy is slow to parse, and takes much memory
 	defer r.parsing.Unlock()
 	if inForce.Policy, _ = r.parsed.Get(inForce.ID); inForce.Policy != nil {
 		return inForce, nil
@@ -102,4 +109,14 @@ func (r *Rules) policyAfter(ctx context.Context, history index.View, known *know
 	}
 	r.parsed.Add(inForce.ID, inForce.Policy)
 	return inForce, nil
+}
+
+// AdmittingPolicy finds the policy under which the entry at a position is
+// admitted: the latest before it, or for entry 0, itself.
+func AdmittingPolicy(ctx context.Context, history index.View, position uint64) (*index.Record, error) {
+	record, err := history.First(ctx, index.Query{All: [][]index.Key{{PolicyKey}}, To: max(position, 1), Newest: true})
+	if err == nil && record == nil {
+		err = log.ErrNotFound
+	}
+	return record, err
 }

@@ -11,7 +11,6 @@ package verify
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/receipts"
@@ -43,11 +42,6 @@ type Verifier struct {
 	Memory []MemoryEvidence
 
 	memoryRoots []coveringRoot
-}
-
-// Quorum judges the cosignatures on a checkpoint. tessera.WitnessGroup is one.
-type Quorum interface {
-	Satisfied(checkpoint []byte) bool
 }
 
 var (
@@ -164,58 +158,4 @@ func (r *Report) upgrade() {
 	} else {
 		r.Findings.Note(finding.Receipt, "ancestors_not_shown", "only a capsulelog, pinned by its verifier key, is known to hold a capsule's ancestors")
 	}
-}
-
-// checkReceipts passes if any receipt holds under any trusted key, since a
-// statement may carry receipts from logs that this verifier does not know.
-func (v *Verifier) checkReceipts(r *Report) {
-	if v.Witnesses != nil {
-		defer func() {
-			if !r.Passed(finding.Witnesses) {
-				r.fail(finding.Witnesses, "quorum_not_met", "no receipt carries a checkpoint of its own tree that the log and the witnesses' quorum signed")
-			}
-		}()
-	}
-	if len(v.LogKeys) == 0 {
-		return
-	}
-	leaves := []receipts.Hash{r.EntryID}
-	if r.Content.Ledger != nil {
-		leaves = append(leaves, r.Content.Ledger.StampID())
-	}
-	var failures []error
-	for _, receipt := range r.Statement.Receipts {
-		for _, key := range v.LogKeys {
-			for _, leaf := range leaves {
-				inclusion, err := key.VerifyInclusion(receipt, leaf[:])
-				if err != nil {
-					failures = append(failures, err)
-					continue
-				}
-				witnessed := v.Witnesses != nil && isWitnessed(inclusion, key, v.Witnesses)
-				if witnessed {
-					r.ran(finding.Witnesses)
-				}
-				if r.Log == nil || witnessed || inclusion.Capsulelog && !r.Log.Inclusion.Capsulelog {
-					r.EntryID, r.Log = leaf, &Logged{key.Origin, inclusion.Index, inclusion.Size, inclusion.Time, inclusion}
-				}
-			}
-		}
-	}
-	unsupported := func(err error) bool { return errors.Is(err, receipts.ErrUnsupportedVDS) }
-	switch {
-	case r.Log != nil:
-		r.ran(finding.Receipt)
-	case len(failures) == 0:
-		r.fail(finding.Receipt, "receipt_missing", "the statement carries no receipt")
-	case !slices.ContainsFunc(failures, func(err error) bool { return !unsupported(err) }):
-		r.fail(finding.Receipt, "unsupported_vds", "%v", failures[0])
-	default:
-		r.fail(finding.Receipt, "receipt_invalid", "%v", slices.DeleteFunc(failures, unsupported)[0])
-	}
-}
-
-func isWitnessed(inclusion *receipts.Inclusion, key *receipts.LogKey, quorum Quorum) bool {
-	tree, err := key.OpenCheckpoint(inclusion.Checkpoint)
-	return err == nil && tree == inclusion.Tree && quorum.Satisfied(inclusion.Checkpoint)
 }

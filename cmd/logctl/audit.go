@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,10 +64,8 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
-	paths := slices.Concat(groups...)
-	heads, failures := make([][]audit.Head, len(paths)), make([]error, len(paths))
-	parallel.For(len(paths), func(i int) { heads[i], failures[i] = audit.ReadHeads(ctx, paths[i], log.Key) })
-	if err := cmp.Or(failures...); err != nil {
+	heads, err := parallel.Map(slices.Concat(groups...), func(path string) ([]audit.Head, error) { return audit.ReadHeads(ctx, path, log.Key) })
+	if err != nil {
 		return err
 	}
 

@@ -18,7 +18,6 @@ import (
 	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/verify/keys"
-	"github.com/capsulelog/capsulelog/wire"
 )
 
 type searchCommand struct {
@@ -100,35 +99,20 @@ func (c searchCommand) Run(ctx context.Context, g *globals) error {
 	if g.JSON {
 		write = writeJSON
 	}
-	for shown, cursor, first := 0, c.Cursor, true; first || cursor != ""; first = false {
-		pageSize := wire.MaxBatch
-		if c.Limit > 0 {
-			pageSize = min(pageSize, c.Limit-shown)
-		}
-		if pageSize <= 0 {
-			warn("there are more; go on with --cursor=%s", cursor)
-			break
-		}
-		parameters.Set("limit", strconv.Itoa(pageSize))
-		var hits []client.Hit
-		if hits, cursor, err = log.Search(ctx, parameters, cursor); err != nil {
-			return err
-		}
-		for _, hit := range hits {
-			if out != "" {
-				if _, err := out.Save(hit.Report.Statement, hit.ID); err != nil {
-					return err
-				}
+	first := true
+	rest, err := log.SearchAll(ctx, parameters, c.Cursor, c.Limit, func(hits []client.Hit) error {
+		for i := 0; out != "" && i < len(hits); i++ {
+			if _, err := out.Save(hits[i].Report.Statement, hits[i].ID); err != nil {
+				return err
 			}
 		}
-		if shown += len(hits); len(hits) == 0 {
-			cursor = ""
-		}
-		if err := write(g, hits, first); err != nil {
-			return err
-		}
+		defer func() { first = false }()
+		return write(g, hits, first)
+	})
+	if rest != "" {
+		warn("there are more; go on with --cursor=%s", rest)
 	}
-	return nil
+	return err
 }
 
 func writeJSON(g *globals, hits []client.Hit, _ bool) error {

@@ -163,10 +163,11 @@ func (t *verifyTally) add(lines []verifyLine) error {
 		return nil
 	}
 	for chunk := range slices.Chunk(lines, 4096) {
-		encoded, failures := make([][]byte, len(chunk)), make([]error, len(chunk))
-		parallel.For(len(chunk), func(i int) { encoded[i], failures[i] = encodeJSON(chunk[i]) })
-		if _, err := t.out.Write(slices.Concat(encoded...)); errors.Join(append(failures, err)...) != nil {
-			return errors.Join(append(failures, err)...)
+		encoded, err := parallel.Map(chunk, func(line verifyLine) ([]byte, error) { return encodeJSON(line) })
+		if err != nil {
+			return err
+		} else if _, err := t.out.Write(bytes.Join(encoded, nil)); err != nil {
+			return err
 		}
 	}
 	return nil

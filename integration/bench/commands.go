@@ -64,6 +64,16 @@ func (c commandsCommand) Run(w *workspace) error {
 	rated("search its descendants", many, search("--descendants-of", first))
 	rated("audit its receipts", many, log.logctl("audit", "--state", "audit.json", "deep"))
 
+	// Every capsule of this tree has two children, so a walk has many branches open.
+	var bushy []byte
+	ids := make([]string, many+1)
+	for n := 1; n <= many; n++ {
+		line, id := capsuleJSON(2*(many+n), ids[n/2])
+		bushy, ids[n] = append(append(bushy, line...), '\n'), fmt.Sprintf("%x", id)
+	}
+	rated("register a binary tree of 100,000", many, register("bushy", log.write("bushy.jsonl", bushy)))
+	rated("search its descendants", many, search("--descendants-of", ids[1]))
+
 	for name, padding := range map[string]any{"text": strings.Repeat("x", 1_040_000), "numbers": make([]int, 520_000)} {
 		var lines []byte
 		for i := range 20 {
@@ -81,7 +91,7 @@ func (c commandsCommand) Run(w *workspace) error {
 		}
 	})
 	row("10,000 issuers: enrol one more", "%v", log.logctl("policy", "enroll", "--admin-key", "admin.jwk", "--key", "registrar.pub.jwk", "--role", "auditor", "--operator", "*"))
-	rate, _ := log.measure(1024, singles(load.statements(4*many, many/2)), many/2)
+	rate, _ := log.measure(1024, singles(load.statements(6*many, many/2)), many/2)
 	row("10,000 issuers: POST /entries", "%.0f/s", rate)
 	row("10,000 issuers: front page", "%s", milliseconds(slowestMedian(log, "/", "")))
 	log.logctl("policy", "show", "--out", "policy.cose")

@@ -42,52 +42,60 @@ func newLimits() limits {
 
 type slots struct{ *semaphore.Weighted }
 
-// while holds n slots during work, first come, first served.
-func (s slots) while(ctx context.Context, n int, work func() error) error {
+// take waits briefly for n slots, first come, first served.
+func (s slots) take(ctx context.Context, n int) (release func(), err error) {
 	if !s.TryAcquire(int64(n)) {
 		waiting, cancel := context.WithTimeout(ctx, maxWait)
 		defer cancel()
 		if s.Acquire(waiting, int64(n)) != nil {
-			return errOverloaded
+			return nil, errOverloaded
 		}
 	}
-	defer s.Release(int64(n))
-	return work()
+	return func() { s.Release(int64(n)) }, nil
 }
 
-// withBody reads a request's body and passes it to use. Memory is counted as
-// the bytes arrive, so a client cannot reserve it by promising a large body.
-func (l *limits) withBody(r *http.Request, limit int, use func(body []byte) error) error {
+// withBody reads a request's body for h, and counts it against the budget until h returns.
+func (s *Server) withBody(limit int, h func(w http.ResponseWriter, r *http.Request, body []byte) error) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		body, held, err := s.limits.readBody(r, limit)
+		defer s.limits.bodies.Release(held)
+		if err != nil {
+			return err
+		}
+		return h(w, r, body)
+	}
+}
+
+// readBody takes from the budget as the bytes arrive, so a client cannot
+// reserve memory by promising a large body.
+func (l *limits) readBody(r *http.Request, limit int) (_ []byte, held int64, _ error) {
 	if r.ContentLength > int64(limit) {
-		return register.TooLarge(limit)
+		return nil, 0, register.TooLarge(limit)
 	}
 	most := limit + 1 // the spare byte lets a read see the end, or the excess
 	if r.ContentLength >= 0 {
 		most = int(r.ContentLength) + 1
 	}
-	var held int64
-	defer func() { l.bodies.Release(held) }()
 	body := make([]byte, 0, min(most, smallBody))
 	for {
 		n, err := r.Body.Read(body[len(body):cap(body)])
 		switch body = body[:len(body)+n]; {
 		case len(body) > limit:
-			return register.TooLarge(limit)
+			return nil, held, register.TooLarge(limit)
 		case errors.Is(err, io.EOF):
-			return use(body)
+			return body, held, nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return problem(http.StatusRequestTimeout, "the body did not arrive in time")
+			return nil, held, problem(http.StatusRequestTimeout, "the body did not arrive in time")
 		case err != nil:
-			return problem(http.StatusBadRequest, "the body could not be read")
+			return nil, held, problem(http.StatusBadRequest, "the body could not be read")
 		case len(body) == cap(body):
 			// There must be room for all of it, or reading on only makes garbage.
 			rest := most - len(body)
 			more := min(7*len(body), rest)
 			if !l.bodies.TryAcquire(int64(rest)) {
 				l.bodies.Release(held)
-				held = 0
 				time.Sleep(maxWait)
-				return errOverloaded
+				return nil, 0, errOverloaded
 			}
 			l.bodies.Release(int64(rest - more))
 			held, body = held+int64(more), append(make([]byte, 0, len(body)+more), body...)

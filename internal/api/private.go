@@ -1,7 +1,7 @@
 package api
 
 import (
-	"errors"
+	"bytes"
 	"net/http"
 	"net/url"
 	"strings"
@@ -10,8 +10,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/search"
-	"github.com/capsulelog/capsulelog/log/sqldb"
-	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/wire"
 )
 
@@ -31,8 +29,13 @@ func (s *Server) forReader(h func(http.ResponseWriter, *http.Request, search.Sea
 		if err != nil {
 			return problem(http.StatusUnauthorized, "%v", err)
 		}
+		release, err := s.limits.reads.take(r.Context(), 1)
+		if err != nil {
+			return err
+		}
+		defer release()
 		w.Header().Set("Cache-Control", "no-store")
-		return s.limits.reads.while(r.Context(), 1, func() error { return h(w, r, search.Searcher{Snapshot: snapshot, Reader: reader}) })
+		return h(w, r, search.Searcher{Snapshot: snapshot, Reader: reader})
 	}
 }
 
@@ -52,9 +55,6 @@ func (s *Server) getStatement(w http.ResponseWriter, r *http.Request, searcher s
 	return err
 }
 
-// maxStatementsBytes ends an answer early. The client asks again for the rest.
-const maxStatementsBytes = 4 << 20
-
 // getStatements answers with a statement or a problem for each position.
 func (s *Server) getStatements(w http.ResponseWriter, r *http.Request, searcher search.Searcher) error {
 	start, err := number(r, "start")
@@ -65,44 +65,20 @@ func (s *Server) getStatements(w http.ResponseWriter, r *http.Request, searcher 
 	if err != nil || count == 0 || count > wire.MaxBatch {
 		return problem(http.StatusBadRequest, "count must be from 1 to the limit of %d", wire.MaxBatch)
 	}
-	ctx, snapshot := r.Context(), searcher.Snapshot.ForRuns()
-	end := min(start+count, snapshot.Size)
-	if start >= end {
-		reply(w, http.StatusOK, wire.TypeSequence, nil)
-		return nil
-	}
-	heads, err := snapshot.FirstHeads(ctx, start, end)
+	items, damage, err := searcher.Run(r.Context(), start, count)
 	if err != nil {
 		return err
 	}
-	answer := make([]byte, 0, 2<<10*len(heads))
-	for at := start; at < end && len(answer) < maxStatementsBytes; {
-		// Hidden entries are never read, so their sizes cannot show in where the answer ends.
-		runEnd := end
-		if !searcher.Reader.Everything {
-			record, err := snapshot.Index().Record(ctx, at)
-			if runEnd = at + 1; err != nil {
-				return err
-			} else if !register.CanRead(searcher.Reader, record) {
-				answer, at = append(answer, errNoEntry.Encode()...), runEnd
-				continue
-			}
-		}
-		entries, damage := snapshot.Entries(ctx, at, runEnd, maxStatementsBytes-len(answer))
-		for _, stored := range entries {
-			signed, err := search.WithReceipt(ctx, snapshot, stored, heads[at-start])
-			if err != nil {
-				return err
-			}
-			answer, at = append(answer, signed.Encode()...), at+1
-		}
-		if errors.Is(damage, sqldb.ErrCorrupt) {
-			answer, at = append(answer, s.problemOf(ctx, damage).Encode()...), end
-		} else if damage != nil {
-			return damage
+	hidden := errNoEntry.Encode()
+	for i := range items {
+		if items[i] == nil {
+			items[i] = hidden
 		}
 	}
-	reply(w, http.StatusOK, wire.TypeSequence, answer)
+	if damage != nil {
+		items = append(items, s.problemOf(r.Context(), damage).Encode())
+	}
+	reply(w, http.StatusOK, wire.TypeSequence, bytes.Join(items, nil))
 	return nil
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/internal/strictcbor"
 	"github.com/capsulelog/capsulelog/log"
-	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/wire"
@@ -200,26 +199,26 @@ func (s *Server) getPolicy(w http.ResponseWriter, r *http.Request) error {
 	} else if at > snapshot.Size {
 		return problem(http.StatusNotFound, "the log has only %d entries", snapshot.Size)
 	}
-	// An entry is admitted under the latest policy before it; entry 0, under itself.
-	record, err := snapshot.Index().First(ctx, index.Query{All: [][]index.Key{{register.PolicyKey}}, To: max(at, 1), Newest: true})
+	record, err := register.AdmittingPolicy(ctx, snapshot.Index(), at)
 	if err != nil {
 		return err
-	} else if record == nil {
-		return errNoEntry
 	} else if cached := s.policy.Load(); cached != nil && cached.position == record.Position {
 		reply(w, http.StatusOK, wire.TypeCOSE, cached.statement)
 		return nil
 	}
-	return s.limits.oldPolicies.while(ctx, 1, func() error {
-		signed, _, err := search.Statement(ctx, snapshot, record.Position)
-		if err != nil {
-			return err
-		}
-		encoded := &encodedPolicy{record.Position, signed.Encode()}
-		if at == snapshot.Size {
-			s.policy.Store(encoded)
-		}
-		reply(w, http.StatusOK, wire.TypeCOSE, encoded.statement)
-		return nil
-	})
+	release, err := s.limits.oldPolicies.take(ctx, 1)
+	if err != nil {
+		return err
+	}
+	defer release()
+	signed, _, err := search.Statement(ctx, snapshot, record.Position)
+	if err != nil {
+		return err
+	}
+	encoded := &encodedPolicy{record.Position, signed.Encode()}
+	if at == snapshot.Size {
+		s.policy.Store(encoded)
+	}
+	reply(w, http.StatusOK, wire.TypeCOSE, encoded.statement)
+	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify/finding"
-	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // These routes speak the JSON protocol of the capsule SDKs.
@@ -36,7 +35,7 @@ func (s *Server) inJSON(h handler) handler {
 	}
 }
 
-func (s *Server) postCheckpoint(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) postCheckpoint(w http.ResponseWriter, r *http.Request, body []byte) error {
 	type stamp struct {
 		Receipt []byte   `json:"receipt_b64"`
 		Entry   log.Hash `json:"entry_hash"`
@@ -48,23 +47,21 @@ func (s *Server) postCheckpoint(w http.ResponseWriter, r *http.Request) error {
 		// Grade is null: a receipt is shared by its batch, so it signs none.
 		Grade *string `json:"grade"`
 	}
-	return s.limits.withBody(r, statement.MaxSize, func(body []byte) error {
-		results, err := s.admit(r, 1, func() []register.Result { return []register.Result{s.registrar.Stamp(r.Context(), body)} })
-		if err != nil {
-			return err
-		}
-		result := results[0]
-		if result.Err != nil {
-			return result.Err
-		}
-		continuity := "continuity-witnessed"
-		if first, err := register.IsFirstSeen(r.Context(), s.log.Snapshot().Index(), result.Position); err != nil {
-			return err
-		} else if first {
-			continuity = "first-seen"
-		}
-		return replyJSON(w, http.StatusOK, stamp{result.Receipt, result.ID, "legacy", result.Position, result.Size, continuity, nil})
-	})
+	results, err := s.admit(r.Context(), s.registrar.Stamp, body)
+	if err != nil {
+		return err
+	}
+	result := results[0]
+	if result.Err != nil {
+		return result.Err
+	}
+	continuity := "continuity-witnessed"
+	if first, err := register.IsFirstSeen(r.Context(), s.log.Snapshot().Index(), result.Position); err != nil {
+		return err
+	} else if first {
+		continuity = "first-seen"
+	}
+	return replyJSON(w, http.StatusOK, stamp{result.Receipt, result.ID, "legacy", result.Position, result.Size, continuity, nil})
 }
 
 func (s *Server) getAuthorityKey(w http.ResponseWriter, _ *http.Request) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/wire"
 )
 
@@ -35,8 +36,8 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 // routes lists everything in openapi.json.
 func (s *Server) routes() map[string]handler {
 	return map[string]handler{
-		"POST /entries":                         s.postEntry,
-		"POST /v1/batch":                        s.postBatch,
+		"POST /entries":                         s.withBody(statement.MaxSize, s.postEntry),
+		"POST /v1/batch":                        s.withBody(wire.MaxBatchBytes, s.postBatch),
 		"GET /entries/{id}":                     s.getReceipt,
 		"GET /.well-known/scitt-keys":           s.getKeys,
 		"GET /.well-known/scitt-keys/{kid}":     s.getKey,
@@ -47,7 +48,7 @@ func (s *Server) routes() map[string]handler {
 		"GET /entries/{id}/statement":           s.forReader(s.getStatement),
 		"GET /v1/statements":                    s.forReader(s.getStatements),
 		"GET /v1/entries":                       s.forReader(s.getSearch),
-		"POST /checkpoints":                     s.inJSON(s.postCheckpoint),
+		"POST /checkpoints":                     s.inJSON(s.withBody(statement.MaxSize, s.postCheckpoint)),
 		"GET /anchor/authority-pubkey":          s.getAuthorityKey,
 		"POST /register":                        s.inJSON(refuseDigest),
 		"POST /v1/digest":                       s.inJSON(refuseDigest),
@@ -67,11 +68,15 @@ func New(registrar *register.Registrar, pages http.Handler, logger *slog.Logger)
 	}
 	for _, pattern := range []string{"/{$}", "/ui/"} {
 		s.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
-			serve := func() error { pages.ServeHTTP(w, r); return nil }
-			if r.Method == http.MethodPost { // a slow sender must not hold a slot
-				return serve()
+			if r.Method != http.MethodPost { // a slow sender must not hold a slot
+				release, err := s.limits.reads.take(r.Context(), 1)
+				if err != nil {
+					return err
+				}
+				defer release()
 			}
-			return s.limits.reads.while(r.Context(), 1, serve)
+			pages.ServeHTTP(w, r)
+			return nil
 		})
 	}
 	s.handle("/", s.noRoute)

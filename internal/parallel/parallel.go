@@ -2,6 +2,7 @@
 package parallel
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -22,6 +23,17 @@ func For(n int, work func(i int)) {
 	}
 	run()
 	helpers.Wait()
+}
+
+// Map returns work's result for each input, in order, or the error of the
+// earliest input that has one.
+func Map[In, Out any](inputs []In, work func(In) (Out, error)) ([]Out, error) {
+	outputs, errs := make([]Out, len(inputs)), make([]error, len(inputs))
+	For(len(inputs), func(i int) { outputs[i], errs[i] = work(inputs[i]) })
+	if err := cmp.Or(errs...); err != nil {
+		return nil, err
+	}
+	return outputs, nil
 }
 
 // Pipe passes values from produce to consume, in order, while both run.

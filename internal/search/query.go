@@ -131,22 +131,28 @@ func parseTime(text string) (*int64, error) {
 	return nil, errors.New("want a date (2026-12-31, in UTC) or an RFC 3339 time (2026-12-31T09:00:00Z)")
 }
 
-// maxCursor is the most positions that a cursor carries.
-const maxCursor = 256
+const (
+	// maxCursor is the most positions that a cursor carries.
+	maxCursor   = 256
+	maxPosition = 1 << 62
+)
 
 func encodeCursor(positions []uint64) string {
-	var b []byte
+	return keys.EncodeBase64(appendPositions(nil, positions))
+}
+
+func appendPositions(b []byte, positions []uint64) []byte {
 	for _, position := range positions {
 		b = binary.AppendUvarint(b, position)
 	}
-	return keys.EncodeBase64(b)
+	return b
 }
 
 func decodeCursor(text string) (positions []uint64, err error) {
 	b, err := keys.DecodeBase64(text)
 	for err == nil && len(b) > 0 && len(positions) < maxCursor {
 		position, n := binary.Uvarint(b)
-		if n <= 0 || position >= 1<<62 {
+		if n <= 0 || position >= maxPosition {
 			break
 		}
 		positions, b = append(positions, position), b[n:]

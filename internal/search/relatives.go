@@ -3,7 +3,6 @@ package search
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/register"
@@ -30,59 +29,36 @@ func (s Searcher) ancestors(ctx context.Context, r *index.Record, cursor []uint6
 
 // descendants walks down from a capsule in log order, through the entries that
 // the reader may read.
-//
-// The frontier holds the next unvisited child of every visited capsule. A
-// cursor carries it, so that a page of a deep chain costs the same wherever it
-// starts. When it is too large for that, the next page walks from the top.
-func (s Searcher) descendants(ctx context.Context, top *index.Record, cursor []uint64, visit visitor) error {
-	view := s.Snapshot.Index()
-	var frontier []*index.Record // latest first
-	push := func(r *index.Record, err error) error {
-		if r != nil {
-			at, known := slices.BinarySearchFunc(frontier, r, func(a, b *index.Record) int { return cmp.Compare(b.Position, a.Position) })
-			if !known {
-				frontier = slices.Insert(frontier, at, r)
-			}
-		}
-		return err
-	}
-	nextChild := func(parent, after uint64) (*index.Record, error) {
+func (s Searcher) descendants(ctx context.Context, top *index.Record, cursor []uint64, visit visitor) (err error) {
+	view, next := s.Snapshot.Index(), resume(s.Reader, cursor)
+	pushChild := func(parent, after uint64) error {
 		for r, err := range view.Scan(ctx, index.Query{All: [][]index.Key{{register.KeyParent.Number(parent)}}, From: after + 1}) {
-			if err != nil || register.CanRead(s.Reader, r) {
-				return r, err
+			if err != nil {
+				return err
+			} else if register.CanRead(s.Reader, r) {
+				next.push(r)
+				break
 			}
 		}
-		return nil, nil
+		return nil
 	}
-
 	var done uint64
-	var err error
 	if cursor != nil {
 		done = cursor[0]
 	}
-	if len(cursor) <= 1 {
-		err = push(nextChild(top.Position, top.Position))
-	} else {
-		for _, position := range cursor[1:] {
-			err = cmp.Or(err, push(s.readable(view.Record(ctx, position))))
-		}
+	if len(next.positions) == 0 { // the first page, or a frontier that is gone
+		err = pushChild(top.Position, top.Position)
 	}
-	for len(frontier) > 0 && err == nil {
-		r := frontier[len(frontier)-1]
-		frontier = frontier[:len(frontier)-1]
-		if parent, ok := r.Number(register.KeyParent); ok {
-			err = push(nextChild(parent, r.Position))
-		}
-		if err = cmp.Or(err, push(nextChild(r.Position, r.Position)), ctx.Err()); err != nil || r.Position <= done {
+	for len(next.positions) > 0 && err == nil {
+		var r *index.Record
+		if r, err = s.readable(next.pop(ctx, view)); r == nil {
 			continue
 		}
-		if !visit(r, func() []uint64 {
-			positions := []uint64{r.Position}
-			for i := 0; i < len(frontier) && len(frontier) < maxCursor; i++ {
-				positions = append(positions, frontier[i].Position)
-			}
-			return positions
-		}) {
+		if parent, ok := r.Number(register.KeyParent); ok {
+			err = pushChild(parent, r.Position)
+		}
+		err = cmp.Or(err, pushChild(r.Position, r.Position), ctx.Err())
+		if err == nil && r.Position > done && !visit(r, func() []uint64 { return next.cursor(s.Reader, r.Position) }) {
 			break
 		}
 	}

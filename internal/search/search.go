@@ -10,7 +10,6 @@ import (
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/policy"
-	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/wire"
 )
 
@@ -30,17 +29,19 @@ type visitor func(r *index.Record, cursor func() []uint64) bool
 // Page returns one page of results. Entries are never moved or removed, so
 // paging neither skips nor repeats while the log grows.
 func (s Searcher) Page(ctx context.Context, q *Query) (page wire.Page, err error) {
-	var last []uint64
+	var last []uint64 // set once the page is full
 	var hitErr error
 	size := 0
 	err = s.walk(ctx, q, func(r *index.Record, cursor func() []uint64) bool {
-		if len(page.Entries) == q.Limit || size > maxPageBytes {
+		if last != nil {
 			page.Next = encodeCursor(last)
 			return false
 		}
 		var hit wire.Hit
 		hit, hitErr = s.Hit(ctx, r)
-		page.Entries, size, last = append(page.Entries, hit), size+len(hit.Statement), cursor()
+		if page.Entries, size = append(page.Entries, hit), size+len(hit.Statement); len(page.Entries) == q.Limit || size > maxPageBytes {
+			last = cursor()
+		}
 		return hitErr == nil
 	})
 	if hitErr != nil {
@@ -102,35 +103,6 @@ func (s Searcher) Find(ctx context.Context, id log.Hash) (*index.Record, error) 
 		err = log.ErrNotFound
 	}
 	return r, err
-}
-
-// Statement returns an entry's statement, with its first receipt attached, and
-// the head that the receipt is for.
-func Statement(ctx context.Context, snapshot *log.Snapshot, position uint64) (*statement.Statement, *log.Head, error) {
-	stored, err := snapshot.Entries(ctx, position, position+1, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	head, err := snapshot.FirstHead(ctx, position)
-	if err != nil {
-		return nil, nil, err
-	}
-	s, err := WithReceipt(ctx, snapshot, stored[0], head)
-	return s, head, err
-}
-
-// WithReceipt decodes a stored statement and attaches its receipt at head.
-func WithReceipt(ctx context.Context, snapshot *log.Snapshot, stored log.Stored, head *log.Head) (*statement.Statement, error) {
-	receipt, err := snapshot.Receipt(ctx, stored.ID, stored.Position, head)
-	if err != nil {
-		return nil, err
-	}
-	s, err := statement.Parse(stored.Statement)
-	if err != nil {
-		return nil, err
-	}
-	s.Receipts = [][]byte{receipt}
-	return s, nil
 }
 
 // Hit describes an entry that the reader may read.

@@ -106,7 +106,7 @@ func (v *visit) entry() error {
 // verifierFor returns a verifier that trusts the policy that admitted an entry
 // and has whatever evidence the reader may read, and that evidence as files.
 func (v *visit) verifierFor(ctx context.Context, hit wire.Hit) (*verify.Verifier, []evidence, error) {
-	admitting, err := v.admittedUnder(ctx, hit.Index)
+	admitting, err := v.registrar.PolicyAt(ctx, v.Snapshot, hit.Index)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -135,7 +135,7 @@ func (v *visit) verifierFor(ctx context.Context, hit wire.Hit) (*verify.Verifier
 		for _, root := range found.Entries {
 			// The root may have come under another policy than the capsule.
 			var rootPolicy *register.InForce
-			if rootPolicy, err = v.admittedUnder(ctx, root.Index); err != nil {
+			if rootPolicy, err = v.registrar.PolicyAt(ctx, v.Snapshot, root.Index); err != nil {
 				return nil, nil, err
 			}
 			verifier.Trust.SetPolicy(rootPolicy.Policy)

@@ -2,24 +2,16 @@ package web
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
-
-	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/log"
-	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify/keys"
-	"github.com/capsulelog/capsulelog/verify/policy"
-	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // Anyone may ask for the policy's pages, so their cost must not grow with it.
@@ -115,55 +107,4 @@ func names(list []string) string {
 		return strings.Join(shown, ", ") + " and " + view.Count(len(list)-maxNames) + " more"
 	}
 	return strings.Join(shown, ", ")
-}
-
-// pastPolicies keeps a few replaced policies, since a large one is slow to parse.
-type pastPolicies struct {
-	parsed  *lru.Cache[uint64, *policy.Policy]
-	parsing sync.Mutex // one at a time, which bounds their memory
-}
-
-func newPastPolicies() *pastPolicies {
-	parsed, _ := lru.New[uint64, *policy.Policy](4) // fails only for a size of 0
-	return &pastPolicies{parsed: parsed}
-}
-
-// admittedUnder returns the policy that admitted an entry: the latest before
-// it, or for entry 0, itself.
-func (v *visit) admittedUnder(ctx context.Context, position uint64) (*register.InForce, error) {
-	if position > v.policy.Position {
-		return v.policy, nil
-	}
-	record, err := v.Snapshot.Index().First(ctx, index.Query{All: [][]index.Key{{register.PolicyKey}}, To: max(position, 1), Newest: true})
-	if err != nil {
-		return nil, err
-	} else if record == nil {
-		return nil, errors.New("entry 0 is not a policy")
-	}
-	p, err := v.policies.at(ctx, v.Snapshot, record.Position)
-	return &register.InForce{Policy: p, ID: log.EntryID(record), Position: record.Position}, err
-}
-
-func (c *pastPolicies) at(ctx context.Context, snapshot *log.Snapshot, position uint64) (*policy.Policy, error) {
-	if p, ok := c.parsed.Get(position); ok {
-		return p, nil
-	}
-	c.parsing.Lock()
-	defer c.parsing.Unlock()
-	if p, ok := c.parsed.Get(position); ok {
-		return p, nil
-	}
-	stored, err := snapshot.Entries(ctx, position, position+1, 0)
-	if err != nil {
-		return nil, err
-	}
-	s, err := statement.Parse(stored[0].Statement)
-	if err != nil {
-		return nil, err
-	}
-	p, err := policy.Parse(s.Payload)
-	if err == nil {
-		c.parsed.Add(position, p)
-	}
-	return p, err
 }

@@ -36,7 +36,6 @@ type explorer struct {
 	registrar *register.Registrar
 	logger    *slog.Logger
 	templates *template.Template
-	policies  *pastPolicies
 }
 
 // visit is one request, with the state of the log that all of its answer comes from.
@@ -52,7 +51,7 @@ type visit struct {
 
 // New returns the pages of a log, at "/" and under "/ui/".
 func New(registrar *register.Registrar, logger *slog.Logger) http.Handler {
-	e := &explorer{registrar, logger, template.Must(view.Templates().ParseFS(templateFiles, "templates/*.html")), newPastPolicies()}
+	e := &explorer{registrar, logger, template.Must(view.Templates().ParseFS(templateFiles, "templates/*.html"))}
 	mux := http.NewServeMux()
 	for pattern, page := range map[string]func(*visit) error{
 		"GET /{$}":                       (*visit).front,

@@ -33,8 +33,12 @@ var (
 // DefaultSegmentSize keeps both the tail and the number of segments small.
 const DefaultSegmentSize = 1 << 16
 
-// keysPerRecord bounds a tail whose records have unusually many keys.
-const keysPerRecord = 16
+const (
+	// keysPerRecord bounds a tail whose records have unusually many keys.
+	keysPerRecord = 16
+	// uniqueKeysPerRecord is a guess, which spares a batch the growing of its map.
+	uniqueKeysPerRecord = 5
+)
 
 // Index is the state of the index at one size. It never changes: Sync and
 // Batch.Committed return a new one. Only the newest may be advanced, by one
@@ -120,9 +124,12 @@ type Batch struct {
 	sealed  bool
 }
 
-// Begin starts a batch. The index must hold everything that tx can see.
-func (ix *Index) Begin(tx *sqldb.Tx) *Batch {
-	return &Batch{View: View{index: ix, db: tx, added: newTail(ix.size, math.MaxInt32/keysPerRecord)}, tx: tx}
+// Begin starts a batch of about size records. The index must hold everything
+// that tx can see.
+func (ix *Index) Begin(tx *sqldb.Tx, size int) *Batch {
+	added := newTail(ix.size, math.MaxInt32/keysPerRecord)
+	added.once = make(map[uint64]uint32, size*uniqueKeysPerRecord)
+	return &Batch{View: View{index: ix, db: tx, added: added}, tx: tx, records: make([]pending, 0, size)}
 }
 
 // Add appends a record and sets its position.

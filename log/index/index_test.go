@@ -24,7 +24,7 @@ func openDB(t *testing.T, database string) *sqldb.DB {
 func commit(t *testing.T, db *sqldb.DB, ix *Index, records []*Record, inside func(View)) *Index {
 	var batch *Batch
 	fixture.Check(t, db.Write(t.Context(), func(tx *sqldb.Tx) error {
-		batch = ix.Begin(tx)
+		batch = ix.Begin(tx, 0)
 		for _, r := range records {
 			batch.Add(r)
 		}

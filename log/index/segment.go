@@ -94,15 +94,21 @@ func (s *segment) overlaps(since, until int64) bool { return s.latest >= since &
 func (s *segment) offsets(ctx context.Context, db sqldb.Reader, hash uint64) (offsets []uint32, err error) {
 	data, err := readRow(ctx, db, &Buckets, s.bucketRow(bucketOf(hash)))
 	matches := 0
-	for in := reader(data); len(in) > 0; {
-		fingerprint, deltas := uint32(in.fixed(4)), reader(in.bytes(in.count()))
+	for in := reader(data); len(in) > 4; {
+		fingerprint := binary.LittleEndian.Uint32(in.bytes(4))
+		deltas := reader(in.bytes(in.count()))
 		if fingerprint != uint32(hash) {
 			continue
 		}
 		matches, offsets = matches+1, slices.Grow(offsets, len(deltas))
-		for offset := uint32(0); len(deltas) > 0; {
-			offset += uint32(deltas.uvarint())
-			offsets = append(offsets, offset)
+		var offset uint32
+		var shift uint
+		for _, b := range deltas { // binary.Uvarint, without a call for each of many offsets
+			if offset += uint32(b&0x7f) << shift; b < 0x80 {
+				offsets, shift = append(offsets, offset), 0
+			} else {
+				shift += 7
+			}
 		}
 	}
 	if matches > 1 { // two keys share a fingerprint

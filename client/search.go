@@ -1,0 +1,95 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"net/url"
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/capsulelog/capsulelog/internal/parallel"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/wire"
+)
+
+// Hit is a search result whose fields come from its verified statement. Only
+// Open and Findings are the log's word.
+type Hit struct {
+	wire.Hit
+	Report *verify.Report `json:"-"`
+}
+
+// Search returns one page of results, and the cursor of the next, which is
+// empty after the last. The parameters are those of GET /v1/entries.
+func (c *Client) Search(ctx context.Context, parameters url.Values, cursor string) (hits []Hit, next string, err error) {
+	page, err := c.page(ctx, parameters, cursor)
+	if err == nil {
+		hits, err = c.checkHits(ctx, page.Entries)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	return hits, page.Next, nil
+}
+
+// SearchAll passes page after page to use, and fetches each while it verifies
+// the one before. If a limit above 0 stops it, it returns the cursor of the rest.
+func (c *Client) SearchAll(ctx context.Context, parameters url.Values, cursor string, limit int, use func([]Hit) error) (next string, err error) {
+	query := url.Values{}
+	maps.Copy(query, parameters)
+	if limit <= 0 {
+		limit = math.MaxInt
+	}
+	err = parallel.Pipe(ctx, func(ctx context.Context, send func([]wire.Hit) error) error {
+		for {
+			query.Set("limit", strconv.Itoa(min(limit, wire.MaxBatch)))
+			page, err := c.page(ctx, query, cursor)
+			if err != nil {
+				return err
+			} else if cursor, limit = page.Next, limit-len(page.Entries); len(page.Entries) == 0 {
+				cursor = ""
+			}
+			if err := send(page.Entries); err != nil || cursor == "" || limit <= 0 {
+				return err
+			}
+		}
+	}, func(claimed []wire.Hit) error {
+		hits, err := c.checkHits(ctx, claimed)
+		if err != nil {
+			return err
+		}
+		return use(hits)
+	})
+	if err != nil {
+		return "", err
+	}
+	return cursor, nil
+}
+
+func (c *Client) page(ctx context.Context, parameters url.Values, cursor string) (page wire.Page, err error) {
+	query := url.Values{}
+	if maps.Copy(query, parameters); cursor != "" {
+		query.Set("cursor", cursor)
+	}
+	answer, err := c.call(ctx, request{path: "/v1/entries?" + query.Encode(), asReader: true})
+	if err != nil {
+		return page, err
+	} else if err := json.Unmarshal(answer, &page); err != nil {
+		return page, fmt.Errorf("the search result is malformed: %w", err)
+	}
+	return page, nil
+}
+
+func (c *Client) checkHits(ctx context.Context, claimed []wire.Hit) ([]Hit, error) {
+	return parallel.Map(claimed, func(hit wire.Hit) (Hit, error) {
+		r, err := c.check(ctx, hit.Statement)
+		if err != nil {
+			return Hit{}, fmt.Errorf("entry %d: %w", hit.Index, err)
+		}
+		hit.Index, hit.EntryID, hit.LoggedAt, hit.Summary = r.Log.Index, r.EntryID, r.Log.Time, r.Content.Summary(r.Statement)
+		return Hit{hit, r}, nil
+	})
+}

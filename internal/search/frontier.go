@@ -1,0 +1,72 @@
+package search
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
+)
+
+// frontier holds the next unvisited child of every capsule that a walk has
+// visited. It goes from one page to the next, so that a page costs the same
+// wherever it starts.
+type frontier struct {
+	positions []uint64                 // rising
+	records   map[uint64]*index.Record // those that this page has read already
+}
+
+// A cursor is the last position given, then the frontier. One that is too wide
+// for a cursor is parked here, and the cursor has a 0 and its digest instead.
+// If it is gone, or on another server, that page walks from the top.
+var parked, _ = lru.New[ticket, []uint64](16) // fails only for a size of 0
+
+type ticket struct {
+	reader keys.Digest
+	digest uint64
+}
+
+func resume(reader *policy.Reader, cursor []uint64) *frontier {
+	f := &frontier{records: map[uint64]*index.Record{}}
+	if len(cursor) == 3 && cursor[1] == 0 {
+		t := ticket{reader.Key.Thumbprint, cursor[2]}
+		positions, _ := parked.Peek(t)
+		f.positions = slices.Clone(positions)
+		parked.Remove(t)
+	} else if len(cursor) > 1 {
+		f.positions = slices.Compact(slices.Sorted(slices.Values(cursor[1:])))
+	}
+	return f
+}
+
+func (f *frontier) cursor(reader *policy.Reader, last uint64) []uint64 {
+	if len(f.positions) < maxCursor {
+		return append([]uint64{last}, f.positions...)
+	}
+	digest := sha256.Sum256(appendPositions(nil, f.positions))
+	t := ticket{reader.Key.Thumbprint, binary.BigEndian.Uint64(digest[:]) % maxPosition}
+	parked.Add(t, slices.Clone(f.positions))
+	return []uint64{last, 0, t.digest}
+}
+
+func (f *frontier) push(r *index.Record) {
+	if at, known := slices.BinarySearch(f.positions, r.Position); !known {
+		f.positions, f.records[r.Position] = slices.Insert(f.positions, at, r.Position), r
+	}
+}
+
+// pop returns nil for a position that is not in the log.
+func (f *frontier) pop(ctx context.Context, view index.View) (*index.Record, error) {
+	position := f.positions[0]
+	r := f.records[position]
+	f.positions = f.positions[1:]
+	if delete(f.records, position); r == nil {
+		return view.Record(ctx, position)
+	}
+	return r, nil
+}
