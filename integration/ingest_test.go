@@ -252,7 +252,7 @@ func TestFollowAnSDKLedger(t *testing.T) {
 	s.agent("--operator", "globex")
 	p := s.start("logctl", "register", "--key", "agent.jwk", "--out", "out", "--follow", "books")
 	count := jsonLines[map[string]int](producerScript(s.shell, "sdk_ledger.py"))[0]["books"]
-	eventually(t, "the last capsule", func() bool { return p.exited() || strings.Contains(p.String(), fmt.Sprintf(".jsonl:%d", count)) })
+	eventually(t, "every capsule", func() bool { return p.exited() || strings.Count(p.String(), " is entry ") == count })
 	if p.stop(os.Interrupt) != 0 {
 		t.Errorf("following failed:\n%s", p)
 	}

@@ -2,8 +2,8 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +14,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/verify/trace"
 )
 
@@ -50,6 +51,12 @@ type verifyLine struct {
 
 func (l verifyLine) name() string { return input.Item{File: l.File, Line: l.Line}.String() }
 
+// verified is the reports on one input, or why it could not be checked.
+type verified struct {
+	lines []verifyLine
+	err   error
+}
+
 func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 	for _, demand := range c.Require {
 		if known := append([]string{"anchored", "memory-anchored"}, view.CheckNames()...); !slices.Contains(known, demand) {
@@ -65,18 +72,17 @@ func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 		return err
 	}
 	tally := verifyTally{globals: g, verbose: c.Verbose, keep: c.HTML != ""}
-	for chunk := range slices.Chunk(groups, filesAtOnce) {
-		results, failures := make([][]verifyLine, len(chunk)), make([]error, len(chunk))
-		parallel.For(len(chunk), func(i int) { results[i], failures[i] = c.verifyGroup(ctx, verifier, traceContext, chunk[i]) })
-		for _, err := range failures {
-			if err != nil {
-				tally.unreadable++
-				warn("%v", err)
+	if err := parallel.Pipe(ctx, func(ctx context.Context, send func([]verified) error) error {
+		for chunk := range slices.Chunk(groups, filesAtOnce) {
+			results := make([]verified, len(chunk))
+			parallel.For(len(chunk), func(i int) { results[i].lines, results[i].err = c.verifyGroup(ctx, verifier, traceContext, chunk[i]) })
+			if err := cmp.Or(send(results), ctx.Err()); err != nil {
+				return err
 			}
 		}
-		if err := errors.Join(tally.add(slices.Concat(results...)), ctx.Err()); err != nil {
-			return err
-		}
+		return nil
+	}, tally.add); err != nil {
+		return err
 	}
 	if c.HTML != "" {
 		var page bytes.Buffer
@@ -101,15 +107,8 @@ func (c *verifyCommand) verifyGroup(ctx context.Context, v *verify.Verifier, tra
 	reports := make([]*verify.Report, 1)
 	switch source.Kind {
 	case input.Statement:
-		reports[0] = v.Statement(ctx, first.Data)
-		if s := reports[0].Statement; s != nil && len(s.Receipts) > 0 && len(v.LogKeys) == 0 {
-			return nil, fmt.Errorf("%s has a receipt; give --log-key, so that it is checked", first.File)
-		} else if s == nil && receipts.Sniff(first.Data) {
-			return nil, fmt.Errorf("%s is a receipt alone; give it as --receipt, with its statement", first.File)
-		}
-		if s := reports[0].Statement; s != nil && c.receipts != nil {
-			s.Receipts = append(s.Receipts, c.receipts...)
-			reports[0] = v.Parsed(ctx, s)
+		if reports[0], err = c.verifyStatement(ctx, v, first); err != nil {
+			return nil, err
 		}
 	case input.Capsule:
 		reports[0] = v.Capsule(ctx, first.Data)
@@ -135,6 +134,20 @@ func (c *verifyCommand) verifyGroup(ctx context.Context, v *verify.Verifier, tra
 	return lines, nil
 }
 
+func (c *verifyCommand) verifyStatement(ctx context.Context, v *verify.Verifier, item input.Item) (*verify.Report, error) {
+	s, err := statement.Parse(item.Data)
+	switch {
+	case err != nil && receipts.Sniff(item.Data):
+		return nil, fmt.Errorf("%s is a receipt alone; give it as --receipt, with its statement", item.File)
+	case err != nil:
+		return v.Statement(ctx, item.Data), nil // the report says what is wrong
+	case len(s.Receipts) > 0 && len(v.LogKeys) == 0:
+		return nil, fmt.Errorf("%s has a receipt; give --log-key, so that it is checked", item.File)
+	}
+	s.Receipts = append(s.Receipts, c.receipts...)
+	return v.Parsed(ctx, s), nil
+}
+
 type verifyTally struct {
 	*globals
 	verbose, keep bool
@@ -143,7 +156,14 @@ type verifyTally struct {
 	total, failed, anchored, hidden, unreadable int
 }
 
-func (t *verifyTally) add(lines []verifyLine) error {
+func (t *verifyTally) add(results []verified) error {
+	var lines []verifyLine
+	for _, result := range results {
+		if lines = append(lines, result.lines...); result.err != nil {
+			t.unreadable++
+			warn("%v", result.err)
+		}
+	}
 	for _, line := range lines {
 		if t.total++; !line.OK {
 			t.failed++

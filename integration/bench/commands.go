@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -114,7 +115,7 @@ func (commandsCommand) memory(log *logserver, register func(out, file string) us
 		fixture.Must(file.Write(fixture.Must(chain.Append(memory.Entry{Kind: memory.Write, SourceClass: "user_intent", ContentDigest: fixture.Digest("")}))))
 	}
 	fixture.Must(file.Write(fixture.Must(chain.Append(memory.Entry{Kind: memory.Decision, ActionID: "pay", InfluencedBy: []uint64{1}}))))
-	must(file.Close())
+	must(errors.Join(file.Sync(), file.Close()))
 	register("pay", log.write("pay.json", fixture.Capsule("pay").With(capsule.MemberProvenance+"/memory_chain_root", chain.Root().String()).Sealed()))
 	row("a million memory entries: append one", "%v", log.logctl("memory", "append", "memory.jsonl", "--quarantine", "1"))
 	row("a million memory entries: register", "%v", log.logctl("memory", "register", "--key", "registrar.jwk", "--out", "roots", "memory.jsonl"))

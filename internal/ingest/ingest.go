@@ -7,11 +7,13 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/input"
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/delegation"
 	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/wire"
@@ -30,6 +32,11 @@ type Job struct {
 	Err       error  // why it was refused
 
 	parent string
+}
+
+// link copies a capsule's ids, since each would keep its whole text in memory.
+func (job *Job) link(fields capsule.Fields) {
+	job.CapsuleID, job.parent = strings.Clone(fields.ID), strings.Clone(fields.Parent)
 }
 
 // Ingester registers with one log.
@@ -90,7 +97,7 @@ func (in *Ingester) sign(job *Job) (err error) {
 	case job.Kind == input.Statement:
 		if job.Statement, err = statement.Parse(job.Item.Data); err == nil {
 			summary := verify.Summarize(job.Statement)
-			job.CapsuleID, job.parent = summary.ID, summary.Parent
+			job.link(summary.Fields)
 		}
 		return err
 	case job.Kind == input.Delegation:
@@ -101,7 +108,8 @@ func (in *Ingester) sign(job *Job) (err error) {
 		return err
 	case job.Kind == input.Capsule || job.Kind == input.Ledger:
 		s, c, err := in.Issuer.SignCapsule(job.Item.Data)
-		job.Statement, job.CapsuleID, job.parent = s, c.ID, c.Parent
+		job.Statement = s
+		job.link(c.Fields)
 		return err
 	}
 	return errors.New("this is not a capsule; to register it as it is, give --content-type and --subject")

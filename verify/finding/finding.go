@@ -4,9 +4,8 @@ package finding
 import (
 	"fmt"
 	"slices"
-	"strconv"
 
-	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Check names the check that a finding belongs to. Class 1 uses the digits of
@@ -52,10 +51,10 @@ func (c Check) Group() Check {
 func (c Check) MarshalJSON() ([]byte, error) {
 	if c == "" {
 		return []byte("null"), nil
-	} else if _, err := strconv.Atoi(string(c)); err == nil {
+	} else if len(c) == 1 && "0" <= c && c <= "9" {
 		return []byte(c), nil
 	}
-	return json.Marshal(string(c))
+	return jsontext.AppendQuote(make([]byte, 0, len(c)+2), c)
 }
 
 // Severity says whether a finding fails its check. Only Error does.
