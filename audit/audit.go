@@ -9,12 +9,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gofrs/flock"
 
 	"github.com/capsulelog/capsulelog/client"
-	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 )
@@ -71,16 +68,6 @@ func misbehaviourAt(index uint64, format string, args ...any) *Misbehaviour {
 	return &Misbehaviour{Detail: fmt.Sprintf(format, args...), Index: &index}
 }
 
-const stateVersion = 1
-
-// state is the content of the state file.
-type state struct {
-	Version    int    `json:"version"`
-	Checkpoint string `json:"checkpoint"`
-	// Edge is the tree's compact range, as the rows of its unfinished tiles.
-	Edge [][]byte `json:"edge"`
-}
-
 // Head is a head that the log signed, from anywhere.
 type Head struct {
 	Name   string // for messages
@@ -95,27 +82,6 @@ func (a *Auditor) progress(stage string, done, total uint64) {
 	if a.Progress != nil {
 		a.Progress(stage, done, total)
 	}
-}
-
-// loadState returns a head of size 0 if there is no state file yet.
-func loadState(path string, key *receipts.LogKey) (Head, *tiling, error) {
-	head := Head{Name: path, leaves: path + ".leaves"}
-	t, err := files.Parse(path, func(data []byte) (_ *tiling, err error) {
-		var s state
-		if err := json.Unmarshal(data, &s); err != nil || s.Version == 0 {
-			return nil, errors.New("not an audit state file")
-		} else if s.Version > stateVersion {
-			return nil, errors.New("the audit state is from a newer capsulelog")
-		} else if head.Tree, err = key.OpenCheckpoint([]byte(s.Checkpoint)); err != nil {
-			return nil, err
-		}
-		head.Signed.Checkpoint = s.Checkpoint
-		return resumeTiling(s.Edge, head.Tree)
-	})
-	if errors.Is(err, os.ErrNotExist) {
-		return head, newTiling(), nil
-	}
-	return head, t, err
 }
 
 // Audit checks the log's present head against the saved one, and each of others
@@ -167,17 +133,6 @@ func (a *Auditor) Audit(ctx context.Context, others ...Head) (_ *Result, err err
 		}
 	}
 	return result, nil
-}
-
-func (a *Auditor) saveState(saved, present Head, t *tiling) error {
-	if saved.Signed.Checkpoint == present.Signed.Checkpoint {
-		return nil
-	}
-	data, err := json.Marshal(state{stateVersion, present.Signed.Checkpoint, t.rows}, jsontext.WithIndent("  "))
-	if err != nil {
-		return err
-	}
-	return files.Replace(a.StateFile, append(data, '\n'), 0o644, true)
 }
 
 // extend carries the saved range on through the log's new tiles. Arriving at

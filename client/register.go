@@ -123,25 +123,3 @@ func (c *Client) result(ctx context.Context, s *statement.Statement, answer []by
 	}
 	return Result{Statement: c.WithReceipt(s, answer), Inclusion: inclusion}
 }
-
-func (c *Client) checkReceipt(receipt []byte, id receipts.Hash) (*receipts.Inclusion, error) {
-	inclusion, err := c.Key.VerifyInclusion(receipt, id[:])
-	if err != nil {
-		return nil, fmt.Errorf("%w: the receipt for entry %v: %w", ErrUnverified, id, err)
-	}
-	return inclusion, nil
-}
-
-// WithReceipt returns a copy of s that has receipt in place of any other from
-// this log. Other logs' receipts stay.
-func (c *Client) WithReceipt(s *statement.Statement, receipt []byte) *statement.Statement {
-	with := *s
-	with.Receipts = [][]byte{receipt}
-	for _, other := range s.Receipts {
-		id := s.ID()
-		if _, err := c.Key.VerifyInclusion(other, id[:]); err != nil && string(other) != string(receipt) {
-			with.Receipts = append(with.Receipts, other)
-		}
-	}
-	return &with
-}

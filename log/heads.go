@@ -2,9 +2,50 @@ package log
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/capsulelog/capsulelog/log/sqldb"
 )
+
+// FirstHead returns the first head that covers a position. Its time is the
+// entry's, and it gives the entry's first receipt.
+func (s *Snapshot) FirstHead(ctx context.Context, position uint64) (*Head, error) {
+	if position >= s.Size {
+		return nil, ErrNotFound
+	} else if position >= s.newFrom {
+		return s.Head, nil
+	} else if head := s.log.heads.first(position); head != nil {
+		return head, nil
+	}
+	heads, err := readHeads(ctx, s.log.db, "WHERE size > ? ORDER BY size LIMIT 1", int64(position))
+	if err != nil {
+		return nil, err
+	} else if len(heads) == 0 || heads[0].Size > s.Size {
+		return nil, fmt.Errorf("%w: no head covers entry %d", sqldb.ErrCorrupt, position)
+	}
+	s.log.heads.add(position, heads[0])
+	return heads[0], nil
+}
+
+// FirstHeads is FirstHead for each position in [from, to).
+func (s *Snapshot) FirstHeads(ctx context.Context, from, to uint64) ([]*Head, error) {
+	if from >= to || to > s.Size {
+		return nil, ErrNotFound
+	}
+	return firstHeads(ctx, s.log.db, from, to)
+}
+
+// HeadAt returns the head of exactly the given size, or ErrNotFound.
+func (s *Snapshot) HeadAt(ctx context.Context, size uint64) (*Head, error) {
+	head, err := s.FirstHead(ctx, size-1)
+	if err == nil && head.Size != size {
+		return nil, ErrNotFound
+	}
+	return head, err
+}
 
 const cachedHeads = 8192 // about 600 bytes each
 

@@ -39,8 +39,6 @@ var (
 	errClosed = errors.New("the log is shutting down")
 )
 
-const cachedTiles = 1024 // at most 24 KiB each
-
 // Config says where a log is and who signs it.
 type Config struct {
 	// Database is a PostgreSQL URL or the path of a SQLite file.
@@ -158,134 +156,40 @@ func (l *Log) loadIndex(ctx context.Context) (err error) {
 	return nil
 }
 
-func (l *Log) checkSignature(head *Head) error {
-	if tree, err := l.config.Key.OpenCheckpoint(head.Checkpoint); err != nil || tree != head.Tree {
-		return ErrWrongKey
-	}
-	return nil
-}
-
-func forkError(seen, stored receipts.Tree) error {
-	return fmt.Errorf("%w: this server has seen the head of size %d, and the database's head of size %d does not extend it; "+
-		"the database was restored from an older backup or replaced, so nothing will be signed (see docs/operations.md)", ErrFork, seen.Size, stored.Size)
-}
-
-// catchUp brings the snapshot to the database's latest head: one from another
-// server, or our own after a commit whose outcome was unknown. The caller
-// holds l.advancing.
-func (l *Log) catchUp(ctx context.Context, db sqldb.Reader) (*Snapshot, error) {
-	old := l.Snapshot()
-	head, err := readLatestHead(ctx, db)
-	seen := l.guard.seen
-	if err != nil || head.Tree == seen && old.Size == seen.Size {
-		return old, err
-	} else if head.Size <= seen.Size && head.Tree != seen {
-		return nil, forkError(seen, head.Tree)
-	} else if err := l.checkSignature(head); err != nil {
-		return nil, err
-	}
-	s := &Snapshot{Head: head, log: l, edge: old.edge, newFrom: head.Size}
-	for s.edge.size < head.Size {
-		to := min(head.Size, s.edge.size+maxBatch)
-		if s.edge.size < seen.Size {
-			to = min(to, seen.Size)
-		}
-		ids, err := readRow(ctx, db, 0, s.edge.size, to)
-		if err != nil {
-			return nil, err
-		} else if s.edge, _ = s.edge.extend(ids); to == seen.Size && s.edge.tree() != seen {
-			break
-		}
-	}
-	if s.edge.tree() != head.Tree {
-		// Damage can be repaired, where a fork is final, so tell them apart.
-		if err := walk(ctx, db, old.Size, head.Size, func([]Stored, []*Head) error { return nil }); err != nil {
-			return nil, err
-		}
-		return nil, forkError(old.Tree, head.Tree)
-	}
-	// Sync advances state that snapshots share, so nothing after it may fail.
-	if err := l.guard.record(head); err != nil {
-		return nil, err
-	} else if s.index, err = old.index.Sync(ctx, db, head.Size); err != nil {
-		return nil, err
-	}
-	l.snapshot.Store(s)
-	return s, nil
-}
-
 // Snapshot returns the latest state that this server knows.
 func (l *Log) Snapshot() *Snapshot { return l.snapshot.Load() }
-
-// Refresh returns a state that includes every commit so far, by any server.
-func (l *Log) Refresh(ctx context.Context) (*Snapshot, error) {
-	s := l.Snapshot()
-	if !l.db.Shared {
-		return s, nil
-	}
-	head, err := readLatestHead(ctx, l.db)
-	if err != nil || head.Tree == s.Tree {
-		return s, err
-	}
-	overtaken := func() bool { return head.Size > s.Size && l.Snapshot().Size >= head.Size }
-	if overtaken() {
-		return l.Snapshot(), nil
-	}
-	l.advancing.Lock()
-	defer l.advancing.Unlock()
-	if overtaken() { // by whoever held the lock
-		return l.Snapshot(), nil
-	} else if err := l.halted(); err != nil {
-		return nil, err
-	}
-	s, err = l.catchUp(ctx, l.db)
-	if isFinal(err) {
-		l.setTrouble(err)
-	}
-	return s, err
-}
 
 // Key returns the log's public key.
 func (l *Log) Key() *receipts.LogKey { return l.config.Key }
 
-// Ready returns nil if the log can do its job: write, or for a read-only
-// server, follow the database.
-func (l *Log) Ready() error {
-	if err := l.trouble.Load(); err != nil {
-		return *err
+// start opens the log through Tessera and starts its goroutines.
+func (l *Log) start(ctx context.Context) error {
+	running, stop := context.WithCancel(ctx)
+	l.stop = stop
+	if l.config.Signer != nil {
+		// These options have no witnesses, because they sign inside the transaction.
+		options := tessera.NewAppendOptions().WithCheckpointSigner(l.config.Signer.Checkpoints())
+		// Tessera's shutdown waits for a checkpoint to cover what was added,
+		// which is always so here.
+		appender, _, _, err := tessera.NewAppender(running, driver{l}, options)
+		if err != nil {
+			return err
+		}
+		l.add = appender.Add
+		l.background.Go(func() { l.sequence(ctx) })
 	}
-	return l.guard.err()
-}
-
-func isFinal(err error) bool { return errors.Is(err, ErrFork) || errors.Is(err, sqldb.ErrReplaced) }
-
-func (l *Log) halted() error {
-	if err := l.Ready(); isFinal(err) {
-		return err
+	l.background.Go(func() { l.maintain(running) })
+	l.background.Go(func() {
+		every(running, 500*time.Millisecond, func() {
+			if err := l.guard.sync(); err != nil {
+				l.setTrouble(err)
+			}
+		})
+	})
+	if l.config.Witnesses != nil {
+		l.background.Go(func() { l.witness(running) })
 	}
 	return nil
-}
-
-func (l *Log) setTrouble(err error) {
-	for {
-		before := l.trouble.Load()
-		if before == nil && err == nil || before != nil && isFinal(*before) {
-			return
-		}
-		after := &err
-		if err == nil {
-			after = nil
-		}
-		if !l.trouble.CompareAndSwap(before, after) {
-			continue
-		}
-		if err == nil {
-			l.config.Logger.Info("the log has recovered")
-		} else if before == nil || isFinal(err) {
-			l.config.Logger.Error("the log cannot advance", "error", err)
-		}
-		return
-	}
 }
 
 // Close commits what is queued, and releases the database.

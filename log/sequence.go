@@ -1,77 +1,39 @@
 package log
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"runtime"
 	"time"
+
+	"github.com/transparency-dev/tessera"
 
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/log/sqldb"
 )
 
-// The kinds of key that the log gives every record. Callers use others.
-const (
-	kindID      index.Kind = '#'
-	kindContent index.Kind = '='
-)
-
-// EntryID returns the id of a record's entry.
-func EntryID(r *index.Record) (id Hash) {
-	value, _ := r.Value(kindID)
-	copy(id[:], value)
-	return id
-}
-
-// Entry is a statement that asks to be added.
-type Entry struct {
-	// ID becomes the leaf.
-	ID Hash
-	// Content is equal for entries that differ only in their signature.
-	Content   Hash
-	Statement []byte
-	Admit     Admit
-	// Vouch, if set, must pass before the sender is told that the content is in
-	// the log under another signature. Otherwise anyone could probe for it.
-	Vouch func(ctx context.Context, history index.View, at time.Time) error
-}
-
-// Admit decides on an entry, given every earlier one and the time of the head
-// that will cover it. It runs under the write lock, so it must be quick. Its
-// error refuses this entry alone.
-type Admit func(ctx context.Context, history index.View, at time.Time) (*index.Record, error)
-
-// ResignedError reports content that is in the log under another signature.
-type ResignedError struct{ First uint64 }
-
-func (e *ResignedError) Error() string {
-	return fmt.Sprintf("the same content is already in the log, as entry %d", e.First)
-}
-
-// Place gives an entry its position, or finds the one that it already has. The
-// server calls it to extend the log, and an auditor to replay it.
-func Place(ctx context.Context, batch *index.Batch, e *Entry, at time.Time) (position uint64, repeat bool, err error) {
-	id, content := kindID.Key(string(e.ID[:])), kindContent.Key(string(e.Content[:]))
-	if first, err := batch.Latest(ctx, content); err != nil {
-		return 0, false, err
-	} else if first != nil && first.Has(id) {
-		return first.Position, true, nil
-	} else if first != nil {
-		if e.Vouch != nil {
-			err = e.Vouch(ctx, batch.View, at)
-		}
-		return 0, false, cmp.Or[error](err, &ResignedError{first.Position})
+// Add queues an entry, and returns a function that waits until it is durable
+// or refused. Entries are placed in the order of the calls to Add.
+//
+// After any error but a refusal the entry may still be in the log. Adding it
+// again is safe, and tells.
+func (l *Log) Add(ctx context.Context, e *Entry) func() (Added, error) {
+	if l.add == nil {
+		return func() (Added, error) { return Added{}, ErrReadOnly }
 	}
-	record, err := e.Admit(ctx, batch.View, at)
-	if err != nil {
-		return 0, false, err
+	r := &request{entry: e, done: make(chan struct{})}
+	future := l.add(context.WithValue(ctx, requestKey{}, r), tessera.NewEntry(e.ID[:]))
+	return func() (Added, error) {
+		_, err := future()
+		return r.Added, err
 	}
-	record.Keys = append(record.Keys, id, content)
-	batch.Add(record)
-	return record.Position, false, nil
+}
+
+// Gather keeps a commit from starting until done is called, so that a client's
+// batch is not split over several heads. The caller must not wait for an entry meanwhile.
+func (l *Log) Gather() (done func()) {
+	l.queue.gathering.RLock()
+	return l.queue.gathering.RUnlock
 }
 
 // sequence commits batches until the queue is closed and empty. A batch is
@@ -171,44 +133,4 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 	}
 	l.snapshot.Store(next)
 	return next, nil
-}
-
-// probe writes something after a failure, so that the log calls itself ready
-// only once writes work again.
-func (l *Log) probe(ctx context.Context, tx *sqldb.Tx) error {
-	if l.Ready() == nil {
-		return nil
-	}
-	padding := make([]byte, 64<<10)
-	_, _ = rand.Read(padding) // so that it neither compresses nor matches the last one
-	return tx.Exec(ctx, "INSERT INTO probe (id, padding) VALUES (0, ?) ON CONFLICT (id) DO UPDATE SET padding = excluded.padding", padding)
-}
-
-// maintain keeps Ready and the snapshot true while there are no requests.
-func (l *Log) maintain(ctx context.Context) {
-	var lastSeen *Snapshot
-	every(ctx, 500*time.Millisecond, func() {
-		if l.config.Signer == nil {
-			_, err := l.Refresh(ctx)
-			if ctx.Err() == nil {
-				l.setTrouble(err)
-			}
-		} else if l.Snapshot() == lastSeen {
-			_, _ = l.commit(context.WithoutCancel(ctx), nil) // it records its own trouble
-		}
-		lastSeen = l.Snapshot()
-	})
-}
-
-func every(ctx context.Context, interval time.Duration, work func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			work()
-		}
-	}
 }

@@ -209,3 +209,21 @@ func readTile(ctx context.Context, db sqldb.Reader, id tileID) (t *tile, err err
 	}
 	return t, err
 }
+
+// walk visits the entries in [from, to) in runs, each with its first head.
+func walk(ctx context.Context, db sqldb.Reader, from, to uint64, visit func([]Stored, []*Head) error) error {
+	for from < to {
+		entries, err := readEntries(ctx, db, from, min(to, from+maxBatch), maxBatchBytes)
+		if err != nil {
+			return err
+		}
+		heads, err := firstHeads(ctx, db, from, from+uint64(len(entries)))
+		if err != nil {
+			return err
+		} else if err := visit(entries, heads); err != nil {
+			return err
+		}
+		from += uint64(len(entries))
+	}
+	return nil
+}

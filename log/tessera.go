@@ -4,66 +4,11 @@ import (
 	"context"
 	"errors"
 	"os"
-	"time"
 
 	formats "github.com/transparency-dev/formats/log"
 	"github.com/transparency-dev/merkle/rfc6962"
 	"github.com/transparency-dev/tessera"
 )
-
-// start opens the log through Tessera and starts its goroutines.
-func (l *Log) start(ctx context.Context) error {
-	running, stop := context.WithCancel(ctx)
-	l.stop = stop
-	if l.config.Signer != nil {
-		// These options have no witnesses, because they sign inside the transaction.
-		options := tessera.NewAppendOptions().WithCheckpointSigner(l.config.Signer.Checkpoints())
-		// Tessera's shutdown waits for a checkpoint to cover what was added,
-		// which is always so here.
-		appender, _, _, err := tessera.NewAppender(running, driver{l}, options)
-		if err != nil {
-			return err
-		}
-		l.add = appender.Add
-		l.background.Go(func() { l.sequence(ctx) })
-	}
-	l.background.Go(func() { l.maintain(running) })
-	l.background.Go(func() {
-		every(running, 500*time.Millisecond, func() {
-			if err := l.guard.sync(); err != nil {
-				l.setTrouble(err)
-			}
-		})
-	})
-	if l.config.Witnesses != nil {
-		l.background.Go(func() { l.witness(running) })
-	}
-	return nil
-}
-
-// Add queues an entry, and returns a function that waits until it is durable
-// or refused. Entries are placed in the order of the calls to Add.
-//
-// After any error but a refusal the entry may still be in the log. Adding it
-// again is safe, and tells.
-func (l *Log) Add(ctx context.Context, e *Entry) func() (Added, error) {
-	if l.add == nil {
-		return func() (Added, error) { return Added{}, ErrReadOnly }
-	}
-	r := &request{entry: e, done: make(chan struct{})}
-	future := l.add(context.WithValue(ctx, requestKey{}, r), tessera.NewEntry(e.ID[:]))
-	return func() (Added, error) {
-		_, err := future()
-		return r.Added, err
-	}
-}
-
-// Gather keeps a commit from starting until done is called, so that a client's
-// batch is not split over several heads. The caller must not wait for an entry meanwhile.
-func (l *Log) Gather() (done func()) {
-	l.queue.gathering.RLock()
-	return l.queue.gathering.RUnlock
-}
 
 // requestKey carries the statement and its check past Tessera, whose entries
 // hold only the leaf.

@@ -116,7 +116,7 @@ func eachProof(proofs strictcbor.Map, kind int64, add func(proof)) error {
 		if strictcbor.Decode(data, &parts) != nil || len(parts) != 3 ||
 			cmp.Or(strictcbor.Decode(parts[0], &p.First), strictcbor.Decode(parts[1], &p.Second), strictcbor.Decode(parts[2], &p.Path)) != nil ||
 			max(p.First, p.Second) >= maxTreeSize ||
-			!allHashes(p.Path) {
+			!AllHashes(p.Path) {
 			return errors.New("a proof is not two numbers and a list of 32-byte hashes")
 		}
 		add(p)

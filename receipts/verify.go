@@ -86,17 +86,18 @@ func (t Tree) Extends(old Tree, path [][]byte) bool {
 
 // Includes checks a bare inclusion proof.
 func (t Tree) Includes(entry Hash, index uint64, path [][]byte) bool {
-	return allHashes(path) && merkle.VerifyInclusion(paths, index, t.Size, Hasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
+	return AllHashes(path) && merkle.VerifyInclusion(paths, index, t.Size, Hasher.HashLeaf(entry[:]), path, t.Root[:]) == nil
 }
 
-func allHashes(path [][]byte) bool {
+// AllHashes reports whether every node has the size of a Hash.
+func AllHashes(path [][]byte) bool {
 	return !slices.ContainsFunc(path, func(node []byte) bool { return len(node) != len(Hash{}) })
 }
 
 func verifyConsistency(old Tree, size uint64, root []byte, path [][]byte) error {
 	// The library would hash nodes of any length, and two of those can stand
 	// in for two true ones.
-	if !allHashes(path) {
+	if !AllHashes(path) {
 		return errors.New("a node of the proof is not 32 bytes")
 	}
 	return merkle.VerifyConsistency(Hasher, old.Size, size, path, old.Root[:], root)

@@ -3,7 +3,6 @@ package register
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -15,9 +14,6 @@ import (
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
 )
-
-// ErrRateLimited reports an issuer that is past the rate that the policy gives it.
-var ErrRateLimited = errors.New("the issuer is past its rate limit")
 
 // Registrar admits statements to a running log. It is safe for concurrent use.
 type Registrar struct {
@@ -199,30 +195,4 @@ func (r *Registrar) findRepeat(ctx context.Context, id log.Hash, refusal error) 
 		return log.Added{}, err
 	}
 	return log.Added{Snapshot: s, Position: position, Repeat: true}, nil
-}
-
-// limit comes after the signature check, or anyone could spend an issuer's allowance.
-func (r *Registrar) limit(ctx context.Context, c *Candidate) error {
-	perSecond := c.identity.Rights.RateLimit
-	if perSecond == 0 || c.IsPolicy() {
-		return nil
-	}
-	if _, err := r.Log.Snapshot().Position(ctx, c.ID); err == nil {
-		return nil // anyone who has a logged statement can send it again
-	}
-	limiter, ok := r.limiters.Get(c.signedBy)
-	if !ok {
-		limiter = rate.NewLimiter(rate.Limit(perSecond), perSecond)
-		if racing, ok, _ := r.limiters.PeekOrAdd(c.signedBy, limiter); ok {
-			limiter = racing
-		}
-	}
-	if limiter.Burst() != perSecond {
-		limiter.SetLimit(rate.Limit(perSecond))
-		limiter.SetBurst(perSecond)
-	}
-	if !limiter.Allow() {
-		return fmt.Errorf("%w of %d statements a second", ErrRateLimited, perSecond)
-	}
-	return nil
 }

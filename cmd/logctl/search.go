@@ -1,23 +1,14 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/csv"
-	"fmt"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/capsulelog/capsulelog/client"
-	"github.com/capsulelog/capsulelog/internal/inert"
 	"github.com/capsulelog/capsulelog/internal/ingest"
 	"github.com/capsulelog/capsulelog/internal/search"
-	"github.com/capsulelog/capsulelog/internal/view"
-	"github.com/capsulelog/capsulelog/verify/keys"
 )
 
 type searchCommand struct {
@@ -113,63 +104,4 @@ func (c searchCommand) Run(ctx context.Context, g *globals) error {
 		warn("there are more; go on with --cursor=%s", rest)
 	}
 	return err
-}
-
-func writeJSON(g *globals, hits []client.Hit, _ bool) error {
-	for _, hit := range hits {
-		hit.Statement = nil
-		if err := printJSON(g, hit.Hit); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func writeTable(g *globals, hits []client.Hit, first bool) error {
-	if first && len(hits) == 0 {
-		g.printf("Nothing that this key may read matches.")
-		return nil
-	}
-	table := tabwriter.NewWriter(g.out, 0, 0, 2, ' ', 0)
-	if first {
-		fmt.Fprintln(table, "INDEX\tTIME\tOPERATOR\tAGENT\tACTION\tVERDICT\tEFFECT\tID")
-	}
-	for _, hit := range hits {
-		row := view.RowOf(hit.Hit)
-		if hit.Open {
-			row.Verdict += " (open)"
-		}
-		cells := []string{strconv.FormatUint(hit.Index, 10), row.Time, hit.Operator, row.Agent, row.What, row.Verdict, hit.EffectStatus, cmp.Or(hit.ID, hit.EntryID.String())}
-		for i, cell := range cells {
-			cells[i] = inert.Text(view.Clip(cmp.Or(cell, "-"), 64))
-		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
-	}
-	return table.Flush()
-}
-
-func writeCSV(g *globals, hits []client.Hit, first bool) error {
-	table := csv.NewWriter(g.out)
-	var rows [][]string
-	if first {
-		rows = append(rows, []string{
-			"index", "logged_at", "open", "entry_id", "kind", "issuer", "subject", "capsule_id", "timestamp", "operator", "developer", "action_id",
-			"verdict_class", "effect_type", "effect_status", "parent_capsule_id", "relation", "authz_ref", "memory_domain", "memory_root",
-		})
-	}
-	for _, hit := range hits {
-		root := ""
-		if hit.MemoryRoot != (keys.Digest{}) {
-			root = hit.MemoryRoot.String()
-		}
-		row := []string{strconv.FormatUint(hit.Index, 10), hit.LoggedAt.Format(time.RFC3339), strconv.FormatBool(hit.Open)}
-		for _, text := range []string{
-			hit.EntryID.String(), hit.Kind, hit.Issuer, hit.Subject, hit.ID, hit.Timestamp, hit.Operator, hit.Developer, hit.ActionID,
-			hit.VerdictClass, hit.EffectType, hit.EffectStatus, hit.Parent, hit.Relation, hit.AuthzRef, hit.MemoryDomain, root,
-		} {
-			row = append(row, inert.Cell(text))
-		}
-		rows = append(rows, row)
-	}
-	return table.WriteAll(rows)
 }

@@ -98,3 +98,9 @@ func drive(address string, clients int, jobs []job) measurement {
 	first, last := len(all)/10, len(all)-1-len(all)/10
 	return measurement{float64(last-first) / (all[last] - all[first]).Seconds(), slices.Concat(latencies...)}
 }
+
+func (p process) measure(clients int, jobs []job, count int) (float64, time.Duration) {
+	before := p.cpu()
+	m := drive(p.address, clients, jobs)
+	return m.rate * float64(count) / float64(len(m.latencies)), (p.cpu() - before) / time.Duration(count)
+}

@@ -8,7 +8,6 @@ import (
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
-	mathrand "math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -19,7 +18,6 @@ import (
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/verify/keys"
-	"github.com/capsulelog/capsulelog/wire"
 )
 
 const rekorModule = "github.com/sigstore/rekor-tiles/v2/cmd/rekor-server/posix@v2.3.0"
@@ -78,12 +76,6 @@ func (c *contender) round() {
 		}
 	}
 	c.rates, c.cpu = append(c.rates, bestRate), append(c.cpu, bestCPU)
-}
-
-func (p process) measure(clients int, jobs []job, count int) (float64, time.Duration) {
-	before := p.cpu()
-	m := drive(p.address, clients, jobs)
-	return m.rate * float64(count) / float64(len(m.latencies)), (p.cpu() - before) / time.Duration(count)
 }
 
 func (c rekorCommand) Run(w *workspace) error {
@@ -173,22 +165,4 @@ func (c rekorCommand) ours(w *workspace, ed25519, es256 workload, statements [][
 	return append(contenders, &contender{name: "GET /entries/{id}, of 500,000", clients: []int{16, 64}, run: func(clients int) (float64, time.Duration) {
 		return old.measure(clients, fetches, c.Count)
 	}})
-}
-
-func receiptFetches(load workload, entries, count int) []job {
-	jobs := make([]job, count)
-	parallel.For(count, func(i int) { jobs[i] = job{get("/entries/"+load.statement(mathrand.IntN(entries)).ID().String(), "")} })
-	return jobs
-}
-
-// fill registers capsules [from, to) in batches, and returns their statements' bytes.
-func (s *logserver) fill(load workload, from, to int) (size int64) {
-	for ; from < to; from += 100 * wire.MaxBatch {
-		statements := load.statements(from, min(to-from, 100*wire.MaxBatch))
-		s.grows(len(statements), func() { drive(s.address, 3, batches(statements)) })
-		for _, encoded := range statements {
-			size += int64(len(encoded))
-		}
-	}
-	return size
 }

@@ -106,3 +106,21 @@ func batches(statements [][]byte) (jobs []job) {
 	}
 	return jobs
 }
+
+func receiptFetches(load workload, entries, count int) []job {
+	jobs := make([]job, count)
+	parallel.For(count, func(i int) { jobs[i] = job{get("/entries/"+load.statement(mathrand.IntN(entries)).ID().String(), "")} })
+	return jobs
+}
+
+// fill registers capsules [from, to) in batches, and returns their statements' bytes.
+func (s *logserver) fill(load workload, from, to int) (size int64) {
+	for ; from < to; from += 100 * wire.MaxBatch {
+		statements := load.statements(from, min(to-from, 100*wire.MaxBatch))
+		s.grows(len(statements), func() { drive(s.address, 3, batches(statements)) })
+		for _, encoded := range statements {
+			size += int64(len(encoded))
+		}
+	}
+	return size
+}

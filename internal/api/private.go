@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/wire"
 )
@@ -96,13 +94,4 @@ func (s *Server) getSearch(w http.ResponseWriter, r *http.Request, searcher sear
 		return err
 	}
 	return replyJSON(w, http.StatusOK, page)
-}
-
-func replyJSON[T any](w http.ResponseWriter, status int, v T) error {
-	body, err := json.Marshal(v)
-	if err == nil {
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		reply(w, status, "application/json", body)
-	}
-	return err
 }

@@ -5,15 +5,11 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strconv"
-	"sync/atomic"
 
 	"github.com/transparency-dev/tessera/api/layout"
 
-	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/internal/strictcbor"
 	"github.com/capsulelog/capsulelog/log"
-	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/wire"
 )
@@ -35,41 +31,6 @@ func (s *Server) lookUp(ctx context.Context, find func(*log.Snapshot) ([]byte, e
 		return nil, err
 	}
 	return find(latest)
-}
-
-func entryID(r *http.Request) (log.Hash, error) {
-	id, ok := keys.ParseHex64(r.PathValue("id"))
-	if !ok {
-		p := problem(http.StatusBadRequest, "an entry id is 64 lowercase hex digits")
-		p.Title = "Invalid locator"
-		return id, p
-	}
-	return id, nil
-}
-
-// number reads a query parameter, which must be there unless it has a fallback.
-func number(r *http.Request, name string, fallback ...uint64) (uint64, error) {
-	text := r.URL.Query().Get(name)
-	if text == "" && len(fallback) > 0 {
-		return fallback[0], nil
-	}
-	n, err := strconv.ParseUint(text, 10, 62)
-	if err != nil {
-		return 0, problem(http.StatusBadRequest, "%s must be a whole number", name)
-	}
-	return n, nil
-}
-
-// sizeParameter reads the size of a stored head, or "latest".
-func (s *Server) sizeParameter(r *http.Request, name string) (uint64, error) {
-	if text := r.URL.Query().Get(name); text != "latest" && text != "" {
-		return number(r, name)
-	}
-	latest, err := s.log.Refresh(r.Context())
-	if err != nil {
-		return 0, err
-	}
-	return latest.Size, nil
 }
 
 func (s *Server) getReceipt(w http.ResponseWriter, r *http.Request) error {
@@ -175,50 +136,5 @@ func (s *Server) getKey(w http.ResponseWriter, r *http.Request) error {
 		return p
 	}
 	reply(w, http.StatusOK, "application/cbor", s.log.Key().COSEKey())
-	return nil
-}
-
-// policyCache holds the policy in force, encoded, since it can be megabytes
-// and anyone may ask for it.
-type policyCache = atomic.Pointer[encodedPolicy]
-
-type encodedPolicy struct {
-	position  uint64
-	statement []byte
-}
-
-func (s *Server) getPolicy(w http.ResponseWriter, r *http.Request) error {
-	ctx := r.Context()
-	snapshot, err := s.log.Refresh(ctx)
-	if err != nil {
-		return err
-	}
-	at, err := number(r, "at", snapshot.Size)
-	if err != nil {
-		return err
-	} else if at > snapshot.Size {
-		return problem(http.StatusNotFound, "the log has only %d entries", snapshot.Size)
-	}
-	record, err := register.AdmittingPolicy(ctx, snapshot.Index(), at)
-	if err != nil {
-		return err
-	} else if cached := s.policy.Load(); cached != nil && cached.position == record.Position {
-		reply(w, http.StatusOK, wire.TypeCOSE, cached.statement)
-		return nil
-	}
-	release, err := s.limits.oldPolicies.take(ctx, 1)
-	if err != nil {
-		return err
-	}
-	defer release()
-	signed, _, err := search.Statement(ctx, snapshot, record.Position)
-	if err != nil {
-		return err
-	}
-	encoded := &encodedPolicy{record.Position, signed.Encode()}
-	if at == snapshot.Size {
-		s.policy.Store(encoded)
-	}
-	reply(w, http.StatusOK, wire.TypeCOSE, encoded.statement)
 	return nil
 }

@@ -3,6 +3,7 @@ package api
 
 import (
 	_ "embed"
+	"encoding/json"
 	"io"
 	"log/slog"
 	"net/http"
@@ -135,4 +136,13 @@ func (s *Server) getReady(w http.ResponseWriter, r *http.Request) error {
 func getOpenAPI(w http.ResponseWriter, _ *http.Request) error {
 	reply(w, http.StatusOK, "application/json", openAPI)
 	return nil
+}
+
+func replyJSON[T any](w http.ResponseWriter, status int, v T) error {
+	body, err := json.Marshal(v)
+	if err == nil {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		reply(w, status, "application/json", body)
+	}
+	return err
 }

@@ -108,8 +108,3 @@ func meaning(r *verify.Report) string {
 	}
 	return "No check failed, but nothing shows that it is in a log."
 }
-
-// StatusTone returns the tone of a check's outcome.
-func (c Check) StatusTone() Tone {
-	return cmp.Or(map[verify.Status]Tone{verify.Passed: Good, verify.Failed: Bad}[c.Status], Unknown)
-}

@@ -12,22 +12,12 @@ package index
 
 import (
 	"context"
-	"database/sql"
-	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/log/sqldb"
-)
-
-// The index's tables. Each row's data ends with a checksum.
-var (
-	Records  = sqldb.Table{Name: "index_records", Columns: []string{"position", "data"}}
-	Segments = sqldb.Table{Name: "index_segments", Columns: []string{"position", "data"}}
-	Buckets  = sqldb.Table{Name: "index_buckets", Columns: []string{"position", "data"}}
 )
 
 // DefaultSegmentSize keeps both the tail and the number of segments small.
@@ -99,22 +89,6 @@ func (ix *Index) extend(records []pending) {
 	}
 }
 
-// Stored returns the number of records in a database.
-func Stored(ctx context.Context, db sqldb.Reader) (size uint64, err error) {
-	err = db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&size) }, "SELECT coalesce(max(position) + 1, 0) FROM index_records")
-	return size, err
-}
-
-// Clear deletes a database's index.
-func Clear(ctx context.Context, tx *sqldb.Tx) error {
-	for _, table := range []*sqldb.Table{&Records, &Segments, &Buckets} {
-		if err := tx.Exec(ctx, "DELETE FROM "+table.Name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Batch adds records within a transaction. Its View includes them.
 type Batch struct {
 	View
@@ -165,60 +139,4 @@ func (b *Batch) Committed(ctx context.Context, db sqldb.Reader) (*Index, error) 
 	next.size = b.Size()
 	next.extend(b.records)
 	return &next, nil
-}
-
-func row(position uint64, data []byte) []any {
-	return []any{int64(position), binary.LittleEndian.AppendUint32(data, uint32(sqldb.Checksum(position, data)))}
-}
-
-func readRows(ctx context.Context, db sqldb.Reader, table *sqldb.Table, from, to uint64, use func(position uint64, data []byte) error) error {
-	if from >= to {
-		return nil
-	}
-	return db.Each(ctx, func(rows *sql.Rows) error {
-		var position uint64
-		var data []byte
-		if err := rows.Scan(&position, &data); err != nil {
-			return err
-		}
-		end := len(data) - 4
-		if end < 0 || binary.LittleEndian.Uint32(data[end:]) != uint32(sqldb.Checksum(position, data[:end])) {
-			return fmt.Errorf("%w: row %d of %s", sqldb.ErrCorrupt, position, table.Name)
-		}
-		return use(position, data[:end])
-	}, "SELECT position, data FROM "+table.Name+" WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(min(to, math.MaxInt64)))
-}
-
-func readRow(ctx context.Context, db sqldb.Reader, table *sqldb.Table, position uint64) (data []byte, err error) {
-	found := false
-	err = readRows(ctx, db, table, position, position+1, func(_ uint64, row []byte) error {
-		data, found = row, true
-		return nil
-	})
-	if err == nil && !found {
-		err = fmt.Errorf("%w: row %d of %s is missing", sqldb.ErrCorrupt, position, table.Name)
-	}
-	return data, err
-}
-
-type bitset struct {
-	mu    sync.RWMutex
-	words []uint64
-}
-
-func (b *bitset) set(positions ...uint64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, p := range positions {
-		for uint64(len(b.words)) <= p/64 {
-			b.words = append(b.words, 0)
-		}
-		b.words[p/64] |= 1 << (p % 64)
-	}
-}
-
-func (b *bitset) has(p uint64) bool {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	return p/64 < uint64(len(b.words)) && b.words[p/64]&(1<<(p%64)) != 0
 }

@@ -95,7 +95,7 @@ func (c *Checkpoint) parse(s *statement.Statement) (err error) {
 func parsePeaks(commitment []byte, tree *receipts.Tree) (peaks [][]byte, err error) {
 	if err := strictcbor.Decode(commitment, &peaks); err != nil {
 		return nil, err
-	} else if len(peaks) == 0 || len(peaks) != len(mountains(tree.Size)) || !allHashes(peaks) {
+	} else if len(peaks) == 0 || len(peaks) != len(mountains(tree.Size)) || !receipts.AllHashes(peaks) {
 		return nil, fmt.Errorf("these are not the peaks of a range of %d nodes", tree.Size)
 	}
 	tree.Root = bag(peaks)
@@ -118,16 +118,12 @@ func (c *Checkpoint) proves(proof strictcbor.Map, oldPeaks, newPeaks [][]byte) b
 	for i, old := range mountains(from) {
 		var siblings [][]byte
 		at := slices.IndexFunc(grown, func(m node) bool { return m.position >= old.position })
-		if strictcbor.Decode(witness[i], &siblings) != nil || !allHashes(siblings) ||
+		if strictcbor.Decode(witness[i], &siblings) != nil || !receipts.AllHashes(siblings) ||
 			!slices.Equal(climb(old, oldPeaks[i], grown[at], siblings), newPeaks[at]) {
 			return false
 		}
 	}
 	return true
-}
-
-func allHashes(list [][]byte) bool {
-	return !slices.ContainsFunc(list, func(h []byte) bool { return len(h) != sha256.Size })
 }
 
 // StampID returns the leaf that the SDKs expect from POST /checkpoints: a hash

@@ -152,3 +152,21 @@ func (p *Policy) Reader(thumbprint keys.Digest) *Reader {
 	}
 	return &Reader{Key: m.key, Everything: m.admin || slices.Contains(m.audits, Everyone), Writes: m.writes, Audits: m.audits}
 }
+
+// matches reports whether text fits a pattern in which * stands for any text.
+func matches(pattern, text string) bool {
+	prefix, pattern, wild := strings.Cut(pattern, "*")
+	text, ok := strings.CutPrefix(text, prefix)
+	if !wild || !ok {
+		return ok && text == ""
+	}
+	for {
+		part, rest, more := strings.Cut(pattern, "*")
+		if !more {
+			return strings.HasSuffix(text, part)
+		} else if _, text, ok = strings.Cut(text, part); !ok {
+			return false
+		}
+		pattern = rest
+	}
+}

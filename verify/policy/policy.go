@@ -7,14 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/keys"
-	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 const (
@@ -25,46 +22,6 @@ const (
 	// MaxName is the longest operator, memory domain or ledger id, in bytes.
 	MaxName = 200
 )
-
-// Document is the payload of a policy statement: always the whole policy.
-type Document struct {
-	Rules    int           `json:"rules"`
-	Origin   string        `json:"origin"`
-	Previous receipts.Hash `json:"previous,omitzero"` // entry id of the policy it replaces
-
-	Admins          []*keys.Public `json:"admins"`
-	Issuers         []Issuer       `json:"issuers,omitempty"`
-	Auditors        []Scoped       `json:"auditors,omitempty"`
-	DelegationRoots []Scoped       `json:"delegation_roots,omitempty"`
-	Delegates       []*keys.Public `json:"delegates,omitempty"`
-	// OpaqueDomains are memory domains whose roots another system computes.
-	OpaqueDomains []string      `json:"opaque_domains,omitempty"`
-	Revoked       []keys.Digest `json:"revoked,omitempty"`
-}
-
-// Issuer grants rights to one key, or to the certificates under one root.
-// Exactly one of Key, X509Root and SPIFFERoot is set.
-type Issuer struct {
-	Key        *keys.Public `json:"key,omitzero"`
-	X509Root   []byte       `json:"x509_root,omitempty"`   // DER
-	SPIFFERoot []byte       `json:"spiffe_root,omitempty"` // DER
-
-	// Patterns are the iss values that it may use; * matches any text.
-	Patterns      []string `json:"iss,omitempty"`
-	Operators     []string `json:"operators,omitempty"`
-	Cite          []string `json:"cite,omitempty"`
-	MemoryDomains []string `json:"memory_domains,omitempty"`
-	ContentTypes  []string `json:"content_types,omitempty"`
-	Ledgers       []string `json:"ledgers,omitempty"`
-	// RateLimit is in statements a second, for each server. It is no part of admission.
-	RateLimit int `json:"rate_limit,omitzero"`
-}
-
-// Scoped is a key that counts for some operators only.
-type Scoped struct {
-	Key       *keys.Public `json:"key"`
-	Operators []string     `json:"operators"`
-}
 
 // Policy is a Document that has been checked and indexed. It never changes.
 type Policy struct {
@@ -209,21 +166,6 @@ func (p *Policy) addIssuer(issuer *Issuer) error {
 	return errors.New("want exactly one of key, x509_root and spiffe_root")
 }
 
-// Encode returns d as a policy statement's payload.
-func (d Document) Encode() ([]byte, error) { return json.Marshal(d) }
-
-// Sign returns the policy statement for d.
-func (d Document) Sign(admin *keys.Signer) (*statement.Statement, error) {
-	if _, err := New(d); err != nil {
-		return nil, err
-	}
-	payload, err := d.Encode()
-	if err != nil {
-		return nil, err
-	}
-	return statement.Sign(admin, statement.Header{ContentType: statement.TypePolicy, Issuer: d.Origin, Subject: "policy"}, payload)
-}
-
 // Key returns the key that a kid names, or nil.
 func (p *Policy) Key(keyID []byte) *keys.Public {
 	if m := p.byKeyID[string(keyID)]; m != nil {
@@ -252,22 +194,4 @@ func (p *Policy) IsDelegate(thumbprint keys.Digest) bool {
 // Covers reports whether a list of operators includes one.
 func Covers(operators []string, operator string) bool {
 	return slices.Contains(operators, operator) || slices.Contains(operators, Everyone)
-}
-
-// matches reports whether text fits a pattern in which * stands for any text.
-func matches(pattern, text string) bool {
-	prefix, pattern, wild := strings.Cut(pattern, "*")
-	text, ok := strings.CutPrefix(text, prefix)
-	if !wild || !ok {
-		return ok && text == ""
-	}
-	for {
-		part, rest, more := strings.Cut(pattern, "*")
-		if !more {
-			return strings.HasSuffix(text, part)
-		} else if _, text, ok = strings.Cut(text, part); !ok {
-			return false
-		}
-		pattern = rest
-	}
 }

@@ -4,24 +4,17 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-	"github.com/schollz/progressbar/v3"
 	"github.com/transparency-dev/tessera"
-	"golang.org/x/term"
 
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/files"
-	"github.com/capsulelog/capsulelog/internal/inert"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/keys"
-	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // globals are the flags of every command, and its output.
@@ -83,79 +76,6 @@ func (g *globals) unpinnedClient() (*client.Client, error) {
 		}
 	}
 	return c, nil
-}
-
-// printf writes to standard output. Nothing in it can act on a terminal.
-func (g *globals) printf(format string, args ...any) {
-	fmt.Fprintln(g.out, inert.Text(fmt.Sprintf(format, args...)))
-}
-
-func warn(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "logctl:", inert.Text(fmt.Sprintf(format, args...)))
-}
-
-func encodeJSON[T any](v T, options ...json.Options) ([]byte, error) {
-	data, err := json.Marshal(v, append(options, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))...)
-	return []byte(inert.Lines(string(data)) + "\n"), err
-}
-
-func printJSON[T any](g *globals, v T, options ...json.Options) error {
-	line, err := encodeJSON(v, options...)
-	if err == nil {
-		_, err = g.out.Write(line)
-	}
-	return err
-}
-
-// result prints a command's outcome as JSON or as a line for a person.
-func result[T any](g *globals, v T, format string, args ...any) error {
-	if g.JSON {
-		return printJSON(g, v)
-	}
-	g.printf(format, args...)
-	return nil
-}
-
-// replaceStatement writes over nothing but a statement of the same type, since
-// CAPSULELOG_OUT may still name a key from another command.
-func replaceStatement(path string, s *statement.Statement, mode os.FileMode) error {
-	if old, err := files.Parse(path, statement.Parse); !errors.Is(err, os.ErrNotExist) && (err != nil || old.ContentType != s.ContentType) {
-		return fmt.Errorf("%s exists already, and holds something else", path)
-	}
-	return files.Replace(path, s.Encode(), mode, true)
-}
-
-// progress shows a bar on a terminal, and elsewhere a line now and then.
-type progress struct {
-	bar     *progressbar.ProgressBar
-	printed time.Time
-}
-
-func (p *progress) update(stage string, done, total uint64) {
-	if !term.IsTerminal(int(os.Stderr.Fd())) {
-		if p.printed.IsZero() {
-			p.printed = time.Now()
-		} else if time.Since(p.printed) > 2*time.Second {
-			p.printed = time.Now()
-			warn("%s: %d of %d", stage, done, total)
-		}
-		return
-	}
-	if p.bar == nil {
-		p.bar = progressbar.NewOptions64(int64(total), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(stage),
-			progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
-	}
-	if _ = p.bar.Set64(int64(done)); done == total {
-		p.clear()
-	}
-}
-
-// clear makes room for other output.
-func (p *progress) clear() {
-	if p.bar != nil {
-		_ = p.bar.Clear()
-		p.bar = nil
-	}
 }
 
 type witnessFlag struct {

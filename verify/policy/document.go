@@ -4,8 +4,67 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/go-json-experiment/json"
+
+	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
+
+// Document is the payload of a policy statement: always the whole policy.
+type Document struct {
+	Rules    int           `json:"rules"`
+	Origin   string        `json:"origin"`
+	Previous receipts.Hash `json:"previous,omitzero"` // entry id of the policy it replaces
+
+	Admins          []*keys.Public `json:"admins"`
+	Issuers         []Issuer       `json:"issuers,omitempty"`
+	Auditors        []Scoped       `json:"auditors,omitempty"`
+	DelegationRoots []Scoped       `json:"delegation_roots,omitempty"`
+	Delegates       []*keys.Public `json:"delegates,omitempty"`
+	// OpaqueDomains are memory domains whose roots another system computes.
+	OpaqueDomains []string      `json:"opaque_domains,omitempty"`
+	Revoked       []keys.Digest `json:"revoked,omitempty"`
+}
+
+// Issuer grants rights to one key, or to the certificates under one root.
+// Exactly one of Key, X509Root and SPIFFERoot is set.
+type Issuer struct {
+	Key        *keys.Public `json:"key,omitzero"`
+	X509Root   []byte       `json:"x509_root,omitempty"`   // DER
+	SPIFFERoot []byte       `json:"spiffe_root,omitempty"` // DER
+
+	// Patterns are the iss values that it may use; * matches any text.
+	Patterns      []string `json:"iss,omitempty"`
+	Operators     []string `json:"operators,omitempty"`
+	Cite          []string `json:"cite,omitempty"`
+	MemoryDomains []string `json:"memory_domains,omitempty"`
+	ContentTypes  []string `json:"content_types,omitempty"`
+	Ledgers       []string `json:"ledgers,omitempty"`
+	// RateLimit is in statements a second, for each server. It is no part of admission.
+	RateLimit int `json:"rate_limit,omitzero"`
+}
+
+// Scoped is a key that counts for some operators only.
+type Scoped struct {
+	Key       *keys.Public `json:"key"`
+	Operators []string     `json:"operators"`
+}
+
+// Encode returns d as a policy statement's payload.
+func (d Document) Encode() ([]byte, error) { return json.Marshal(d) }
+
+// Sign returns the policy statement for d.
+func (d Document) Sign(admin *keys.Signer) (*statement.Statement, error) {
+	if _, err := New(d); err != nil {
+		return nil, err
+	}
+	payload, err := d.Encode()
+	if err != nil {
+		return nil, err
+	}
+	return statement.Sign(admin, statement.Header{ContentType: statement.TypePolicy, Issuer: d.Origin, Subject: "policy"}, payload)
+}
 
 // These edits are idempotent: enrolling the same thing twice changes nothing.
 

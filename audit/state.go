@@ -1,0 +1,54 @@
+package audit
+
+import (
+	"errors"
+	"os"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/receipts"
+)
+
+const stateVersion = 1
+
+// state is the content of the state file.
+type state struct {
+	Version    int    `json:"version"`
+	Checkpoint string `json:"checkpoint"`
+	// Edge is the tree's compact range, as the rows of its unfinished tiles.
+	Edge [][]byte `json:"edge"`
+}
+
+// loadState returns a head of size 0 if there is no state file yet.
+func loadState(path string, key *receipts.LogKey) (Head, *tiling, error) {
+	head := Head{Name: path, leaves: path + ".leaves"}
+	t, err := files.Parse(path, func(data []byte) (_ *tiling, err error) {
+		var s state
+		if err := json.Unmarshal(data, &s); err != nil || s.Version == 0 {
+			return nil, errors.New("not an audit state file")
+		} else if s.Version > stateVersion {
+			return nil, errors.New("the audit state is from a newer capsulelog")
+		} else if head.Tree, err = key.OpenCheckpoint([]byte(s.Checkpoint)); err != nil {
+			return nil, err
+		}
+		head.Signed.Checkpoint = s.Checkpoint
+		return resumeTiling(s.Edge, head.Tree)
+	})
+	if errors.Is(err, os.ErrNotExist) {
+		return head, newTiling(), nil
+	}
+	return head, t, err
+}
+
+func (a *Auditor) saveState(saved, present Head, t *tiling) error {
+	if saved.Signed.Checkpoint == present.Signed.Checkpoint {
+		return nil
+	}
+	data, err := json.Marshal(state{stateVersion, present.Signed.Checkpoint, t.rows}, jsontext.WithIndent("  "))
+	if err != nil {
+		return err
+	}
+	return files.Replace(a.StateFile, append(data, '\n'), 0o644, true)
+}

@@ -1,0 +1,85 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/statement"
+)
+
+// Receipt returns the receipt that an entry got when it was added.
+func (c *Client) Receipt(ctx context.Context, id receipts.Hash) ([]byte, *receipts.Inclusion, error) {
+	return c.receipt(ctx, id, "")
+}
+
+// ReceiptAt returns an entry's receipt at a later head. A size of 0 means the latest.
+func (c *Client) ReceiptAt(ctx context.Context, id receipts.Hash, size uint64) ([]byte, *receipts.Inclusion, error) {
+	return c.receipt(ctx, id, "?size="+sizeText(size))
+}
+
+func (c *Client) receipt(ctx context.Context, id receipts.Hash, query string) ([]byte, *receipts.Inclusion, error) {
+	receipt, err := c.get(ctx, "/entries/"+id.String()+query)
+	if err != nil {
+		return nil, nil, err
+	}
+	inclusion, err := c.checkReceipt(receipt, id)
+	return receipt, inclusion, err
+}
+
+// WitnessedReceipt waits until the log's checkpoint covers an entry and meets a
+// quorum, and returns the entry's receipt at that size with the checkpoint attached.
+func (c *Client) WitnessedReceipt(ctx context.Context, id receipts.Hash, quorum verify.Quorum) ([]byte, *receipts.Inclusion, error) {
+	_, first, err := c.Receipt(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	checkpoint, tree, err := c.Checkpoint(ctx)
+	notYet := errors.New("the witnesses have not cosigned a checkpoint that covers this entry")
+	for retry := c.newRetry(); err == nil && tree.Size <= first.Index; checkpoint, tree, err = c.Checkpoint(ctx) {
+		if !retry.wait(ctx, notYet, 0) {
+			return nil, nil, notYet
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	} else if !quorum.Satisfied(checkpoint) {
+		return nil, nil, fmt.Errorf("%w: its checkpoint lacks the witnesses' cosignatures", ErrUnverified)
+	}
+	encoded, inclusion, err := c.ReceiptAt(ctx, id, tree.Size)
+	if err != nil {
+		return nil, nil, err
+	} else if inclusion.Tree != tree {
+		return nil, nil, fmt.Errorf("%w: the receipt and the checkpoint are for different trees", ErrUnverified)
+	}
+	receipt, err := receipts.Parse(encoded)
+	if err != nil {
+		return nil, nil, err
+	}
+	encoded, err = receipt.WithCheckpoint(checkpoint)
+	return encoded, inclusion, err
+}
+
+func (c *Client) checkReceipt(receipt []byte, id receipts.Hash) (*receipts.Inclusion, error) {
+	inclusion, err := c.Key.VerifyInclusion(receipt, id[:])
+	if err != nil {
+		return nil, fmt.Errorf("%w: the receipt for entry %v: %w", ErrUnverified, id, err)
+	}
+	return inclusion, nil
+}
+
+// WithReceipt returns a copy of s that has receipt in place of any other from
+// this log. Other logs' receipts stay.
+func (c *Client) WithReceipt(s *statement.Statement, receipt []byte) *statement.Statement {
+	with := *s
+	with.Receipts = [][]byte{receipt}
+	for _, other := range s.Receipts {
+		id := s.ID()
+		if _, err := c.Key.VerifyInclusion(other, id[:]); err != nil && string(other) != string(receipt) {
+			with.Receipts = append(with.Receipts, other)
+		}
+	}
+	return &with
+}
