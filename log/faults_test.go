@@ -254,3 +254,37 @@ func TestAHeadThatWasSeenButNotAdoptedStillCounts(t *testing.T) {
 		t.Errorf("catching up gave %v, and Add %v", err, addErr)
 	}
 }
+
+// An entry's Admit may meet a database error and refuse only that entry.
+// SQLite may have rolled back by then, so nothing after it may be written.
+func TestADatabaseErrorEndsItsTransaction(t *testing.T) {
+	fixture.EachDatabase(t, func(t *testing.T, database string) {
+		ctx := t.Context()
+		l, _ := openLog(t, newConfig(t, database))
+		err := l.db.Write(ctx, func(tx *sqldb.Tx) error {
+			_ = tx.Exec(ctx, "SELECT 1 FROM absent")
+			_ = tx.Exec(ctx, "INSERT INTO witnessed (size, checkpoint) VALUES (1, ?)", []byte("x"))
+			return nil
+		})
+		var rows int
+		fixture.Check(t, l.db.Each(ctx, func(r *sql.Rows) error { return r.Scan(&rows) }, "SELECT count(*) FROM witnessed"))
+		if err == nil || rows != 0 {
+			t.Errorf("Write gave %v, and left %d rows", err, rows)
+		}
+	})
+}
+
+func TestNoHeadLeavesWhileTheGuardCannotBeSynced(t *testing.T) {
+	l := fixture.Must(open(t.Context(), newConfig(t, filepath.Join(t.TempDir(), "log.db"))))
+	fixture.Check(t, l.loadIndex(t.Context()))
+	fixture.Check(t, l.guard.file.Close())
+	l.guard.file = fixture.Must(os.OpenFile(os.DevNull, os.O_WRONLY, 0)) // it takes writes, but cannot sync them
+	if l.guard.unsynced.Store(true); l.guard.sync() == nil {
+		t.Skip("this system syncs the null device")
+	}
+	fixture.Check(t, l.start(t.Context()))
+	defer l.Close() //nolint:errcheck // the guard fails once more
+	if _, err := l.Add(t.Context(), entry("entry", 0))(); err == nil || l.Ready() == nil || l.Snapshot().Size != 0 {
+		t.Errorf("Add gave %v, Ready %v, size %d", err, l.Ready(), l.Snapshot().Size)
+	}
+}

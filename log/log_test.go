@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -293,5 +296,53 @@ func TestOpenRefuses(t *testing.T) {
 		refused(config, "from a newer capsulelog")
 		fixture.Check(t, os.WriteFile(config.GuardFile, []byte("damaged"), 0o600))
 		refused(config, "fork guard")
+	})
+}
+
+func TestFirstHeadsInAnyOrder(t *testing.T) {
+	l, _ := openLog(t, newConfig(t, filepath.Join(t.TempDir(), "log.db")))
+	random := rand.New(rand.NewPCG(1, 2))
+	for size := 1; size < 200; size += 1 + random.IntN(9) {
+		grow(t, l, "entry", size)
+	}
+	s := l.Snapshot()
+	want := fixture.Must(s.FirstHeads(t.Context(), 0, s.Size)) // which no cache serves
+	for range 1000 {
+		position := random.Uint64N(s.Size)
+		if got := fixture.Must(s.FirstHead(t.Context(), position)); got.Size != want[position].Size {
+			t.Fatalf("entry %d has the head of size %d, want %d", position, got.Size, want[position].Size)
+		}
+	}
+}
+
+// countingReader counts the rows that a database returns.
+type countingReader struct {
+	sqldb.Reader
+	rows int
+}
+
+func (c *countingReader) Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error {
+	return c.Reader.Each(ctx, func(rows *sql.Rows) error {
+		c.rows++
+		return row(rows)
+	}, query, args...)
+}
+
+func TestLargeEntriesAreReadAFewAtATime(t *testing.T) {
+	fixture.EachDatabase(t, func(t *testing.T, database string) {
+		l, _ := openLog(t, newConfig(t, database))
+		grow(t, l, strings.Repeat("x", 1000), 200)
+		db := &countingReader{Reader: l.db}
+		for _, maxBytes := range []int{0, 1500, 10_000, 1 << 20} {
+			for from := uint64(0); from < 200; {
+				db.rows = 0
+				entries := fixture.Must(readEntries(t.Context(), db, from, 200, maxBytes))
+				if len(entries) == 0 || entries[0].Position != from || (len(entries)-1)*1000 > maxBytes || db.rows > len(entries)+8 {
+					t.Fatalf("from %d within %d bytes: %d entries in %d rows", from, maxBytes, len(entries), db.rows)
+				} else if from += uint64(len(entries)); from < 200 && len(entries)*1005*2 < maxBytes {
+					t.Fatalf("only %d entries within %d bytes", len(entries), maxBytes)
+				}
+			}
+		}
 	})
 }

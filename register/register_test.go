@@ -278,3 +278,13 @@ func TestAStrangerCannotProbeForContent(t *testing.T) {
 		t.Errorf("logged: %q\nabsent: %q", got, want)
 	}
 }
+
+func TestRepeatsDoNotSpendTheRateLimit(t *testing.T) {
+	l := testlog.Start(t, "")
+	logged := l.Add(l.Enroll(policy.Issuer{Operators: []string{"acme"}, RateLimit: 1}), fixture.Capsule("a"))[0].Encode()
+	for _, result := range l.Register(t.Context(), logged, logged, logged) {
+		if result.Err != nil || !result.Repeat {
+			t.Errorf("got %+v", result)
+		}
+	}
+}

@@ -197,3 +197,17 @@ func TestWitnessQuorum(t *testing.T) {
 		wantRefusal(t, name, r, "quorum_not_met")
 	}
 }
+
+// Several sizes can share one path, so only a signed size makes a receipt a head.
+func TestAReceiptIsEvidenceOnlyWithItsSizeSigned(t *testing.T) {
+	t.Parallel()
+	l := newLaxLog(1, "log.example")
+	s := l.add(signDoc(seededKey(1), fixture.Capsule("a")))
+	signed := verify.SignedTree{Receipt: s.Receipts[0], Entry: s.ID()}
+	if tree, err := signed.Open(l.Key); err != nil || tree != l.head().Tree {
+		t.Errorf("got %v, %v", tree, err)
+	}
+	if _, err := signed.Open(fixture.Must(receipts.ParseLogKey(l.Key.Public.JWK()))); err == nil {
+		t.Error("it opened under a key that is not known to be a capsulelog's")
+	}
+}

@@ -68,35 +68,26 @@ func checkBelief(r *Report, c *capsule.Capsule, chain *memory.Chain, seq uint64)
 	}
 }
 
-// coveringRoot is a memory root statement that has been verified on its own.
-type coveringRoot struct {
-	report *Report
-	covers map[keys.Digest]bool
-}
-
 // AddMemoryReceipt adds a memory root statement, with its receipt, as evidence
 // for the memory axis. Set LogKeys and Trust first.
 func (v *Verifier) AddMemoryReceipt(ctx context.Context, data []byte) {
-	root := coveringRoot{v.Statement(ctx, data), map[keys.Digest]bool{}}
-	if payload := root.report.Content.MemoryRoot; payload != nil {
-		for _, covered := range payload.Covered() {
-			root.covers[covered] = true
+	if v.memoryRoots == nil {
+		v.memoryRoots = map[keys.Digest][]*Report{}
+	}
+	if r := v.Statement(ctx, data); r.Content.MemoryRoot != nil {
+		for _, covered := range r.Content.MemoryRoot.Covered() {
+			v.memoryRoots[covered] = append(v.memoryRoots[covered], r)
 		}
 	}
-	v.memoryRoots = append(v.memoryRoots, root)
 }
 
 // checkMemoryReceipt is the only place where a memory root becomes anchored.
 func (v *Verifier) checkMemoryReceipt(r *Report, root keys.Digest) {
-	if len(v.memoryRoots) == 0 {
+	if v.memoryRoots == nil {
 		return
 	}
 	failure := finding.Errorf(finding.MemoryReceipt, "memory_root_not_covered", "no given statement is a memory root that covers memory_chain_root")
-	for _, candidate := range v.memoryRoots {
-		if !candidate.covers[root] {
-			continue
-		}
-		m := candidate.report
+	for _, m := range v.memoryRoots[root] {
 		sameSigner := m.Signer != nil && r.Passed(finding.Signature) && m.Signer.Key == r.Signer.Key
 		switch {
 		case m.Checks[finding.Signature] == Failed || m.Checks[finding.Receipt] == Failed || m.Checks[finding.Witnesses] == Failed:

@@ -18,6 +18,7 @@ import (
 type Trust struct {
 	keys    []*keys.Public
 	byKeyID map[string]*keys.Public
+	keyIDs  map[keys.Digest][]string
 	roots   []*x509.Certificate
 
 	policy      *policy.Policy
@@ -71,13 +72,13 @@ func (t *Trust) SetPolicy(p *policy.Policy) { t.policy, t.policyPlace = p, nil }
 // AddKey trusts a key as an issuer under any name, and as a delegate.
 func (t *Trust) AddKey(key *keys.Public) error {
 	if t.byKeyID == nil {
-		t.byKeyID = map[string]*keys.Public{}
+		t.byKeyID, t.keyIDs = map[string]*keys.Public{}, map[keys.Digest][]string{}
 	}
 	for _, id := range key.KeyIDs() {
 		if other := t.byKeyID[id]; other != nil && other.Thumbprint != key.Thumbprint {
 			return fmt.Errorf("keys %v and %v answer to the same kid", other.Thumbprint, key.Thumbprint)
 		}
-		t.byKeyID[id] = key
+		t.byKeyID[id], t.keyIDs[key.Thumbprint] = key, append(t.keyIDs[key.Thumbprint], id)
 	}
 	t.keys = append(t.keys, key)
 	return nil
@@ -117,16 +118,19 @@ func (t *Trust) IsRevoked(thumbprint keys.Digest) bool {
 	return t.isListed(thumbprint) || t.policy != nil && t.policy.IsRevoked(thumbprint)
 }
 
+// isListed reports whether Revoke named a key, by any of the kids that it has here.
 func (t *Trust) isListed(thumbprint keys.Digest) bool {
-	is := func(key *keys.Public) bool { return key != nil && key.Thumbprint == thumbprint }
-	// One key can have several kids, so each name is resolved to its key.
-	for name := range t.revoked {
-		if is(t.byKeyID[name]) || t.policy != nil && is(t.policy.Key([]byte(name))) {
-			return true
-		}
+	if len(t.revoked) == 0 {
+		return false
 	}
-	root := t.delegationRoots[thumbprint].Key
-	return len(t.revoked) > 0 && t.revoked[thumbprint.String()] || root != nil && root.ID != "" && t.revoked[root.ID]
+	names := append([]string{thumbprint.String()}, t.keyIDs[thumbprint]...)
+	if t.policy != nil {
+		names = append(names, t.policy.KeyIDs(thumbprint)...)
+	}
+	if root := t.delegationRoots[thumbprint].Key; root != nil && root.ID != "" {
+		names = append(names, root.ID)
+	}
+	return slices.ContainsFunc(names, func(name string) bool { return t.revoked[name] })
 }
 
 // IsDelegate implements delegation.Pins.

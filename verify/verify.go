@@ -17,6 +17,7 @@ import (
 	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/delegation"
 	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
@@ -41,7 +42,8 @@ type Verifier struct {
 	// Memory is the evidence for PB-3.
 	Memory []MemoryEvidence
 
-	memoryRoots []coveringRoot
+	// memoryRoots is nil until a statement is added. It has their reports, by each root that they cover.
+	memoryRoots map[keys.Digest][]*Report
 }
 
 var (

@@ -13,7 +13,6 @@ import (
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/memory"
 	"github.com/capsulelog/capsulelog/verify/policy"
-	"github.com/capsulelog/capsulelog/wire"
 )
 
 type scaleCommand struct {
@@ -79,8 +78,8 @@ func timeReads(log *logserver, load workload, size int, chain *memory.Chain) {
 	log.edit(func(d *policy.Document) { d.AddAuditor(tenant.Public, operator(0)) })
 	var bearers, cookies []string
 	for _, reader := range []*keys.Signer{log.admin, tenant} {
-		token := fixture.Must(wire.NewToken(reader, log.client.Key.Origin, time.Now(), time.Hour))
-		bearers, cookies = append(bearers, "Authorization: Bearer "+token+"\r\n"), append(cookies, "Cookie: capsulelog_token="+token+"\r\n")
+		bearer, cookie := log.credentials(reader)
+		bearers, cookies = append(bearers, bearer), append(cookies, cookie)
 	}
 	n, agent := size/2/(2*issuerCount)*(2*issuerCount), url.QueryEscape(developer(0)) // a capsule of the tenant's, midway
 	parent, child := fmt.Sprintf("%x", capsuleID(n)), fmt.Sprintf("%x", capsuleID(n+1))

@@ -21,6 +21,7 @@ import (
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/wire"
 )
 
 // process is a server that the benchmark started.
@@ -128,6 +129,12 @@ func (s *logserver) edit(change func(*policy.Document)) {
 func (s *logserver) registrar() {
 	s.logctl("keygen", "--out", "registrar.jwk")
 	s.logctl("policy", "enroll", "--admin-key", "admin.jwk", "--key", "registrar.pub.jwk", "--issuer", "*", "--operator", "*", "--memory-domain", "notes")
+}
+
+// credentials returns a reader's header line for the API, and for the pages.
+func (s *logserver) credentials(reader *keys.Signer) (bearer, cookie string) {
+	token := fixture.Must(wire.NewToken(reader, s.client.Key.Origin, time.Now(), time.Hour))
+	return "Authorization: Bearer " + token + "\r\n", "Cookie: capsulelog_token=" + token + "\r\n"
 }
 
 func (s *logserver) size() uint64 {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -109,7 +110,7 @@ func batches(statements [][]byte) (jobs []job) {
 
 func receiptFetches(load workload, entries, count int) []job {
 	jobs := make([]job, count)
-	parallel.For(count, func(i int) { jobs[i] = job{get("/entries/"+load.statement(mathrand.IntN(entries)).ID().String(), "")} })
+	parallel.For(count, func(i int) { jobs[i] = job{get("/entries/"+load.statement(rand.IntN(entries)).ID().String(), "")} })
 	return jobs
 }
 

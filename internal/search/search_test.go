@@ -148,6 +148,69 @@ func TestDescendantsOfRandomTrees(t *testing.T) {
 	}
 }
 
+func TestAWideWalkGoesOnWithOrWithoutItsFrontier(t *testing.T) {
+	l := testlog.Open(t, datadir.Folder{Dir: t.TempDir()})
+	agent, other := l.Issuer("acme"), l.Auditor("acme")
+	docs := []fixture.Doc{fixture.Capsule("0")}
+	for i := 1; i < 1200; i++ {
+		docs = append(docs, fixture.Capsule(fmt.Sprint(i)).After(docs[(i-1)/2].ID(), "follows"))
+	}
+	l.Add(agent, docs...)
+	query := url.Values{"descendants_of": {docs[0].ID()}, "limit": {"600"}}
+	_, cursor, err := l.Client(agent.Signer).Search(t.Context(), query, "")
+	fixture.Check(t, err)
+
+	// Only a walk from the top comes by this one, which tells the two apart.
+	l.Add(agent, fixture.Capsule("late").After(docs[0].ID(), "follows"))
+	for _, c := range []struct {
+		who    string
+		reader *keys.Signer
+		last   string
+	}{{"another reader", other, "late"}, {"the same reader", agent.Signer, "1199"}, {"a second try", agent.Signer, "late"}} {
+		hits, _, err := l.Client(c.reader).Search(t.Context(), query, cursor)
+		if err != nil || len(hits) < 599 || hits[0].ActionID != "601" || hits[598].ActionID != "1199" || hits[len(hits)-1].ActionID != c.last {
+			t.Errorf("%s got %d hits, %v", c.who, len(hits), err)
+		}
+	}
+}
+
+func TestSearchAllStopsAtItsLimit(t *testing.T) {
+	l := testlog.Open(t, datadir.Folder{Dir: t.TempDir()})
+	agent := l.Issuer("acme")
+	var docs []fixture.Doc
+	var want, got []string
+	for i := range 1300 {
+		docs, want = append(docs, fixture.Capsule(fmt.Sprint(i))), append(want, fmt.Sprint(i))
+	}
+	l.Add(agent, docs...)
+	collect := func(cursor string, limit int) string {
+		return fixture.Must(l.Client(agent.Signer).SearchAll(t.Context(), nil, cursor, limit, func(hits []client.Hit) error {
+			for _, hit := range hits {
+				got = append(got, hit.ActionID)
+			}
+			return nil
+		}))
+	}
+	if cursor := collect("", 1100); len(got) != 1100 || collect(cursor, 0) != "" || !slices.Equal(got, want) {
+		t.Errorf("got %d hits", len(got))
+	}
+}
+
+func TestHiddenEntriesDoNotShortenARun(t *testing.T) {
+	l := testlog.Start(t, "")
+	agent, rival := l.Issuer("acme"), l.Issuer("globex")
+	first := l.Size()
+	for i := range 6 {
+		l.Add(rival, fixture.Capsule(fmt.Sprint(i)).With("operator", "globex").With("padding", strings.Repeat("x", 1_000_000)))
+	}
+	l.Add(agent, fixture.Capsule("own"))
+	for reader, all := range map[*keys.Signer]bool{agent.Signer: true, l.Admin: false} {
+		if items := fixture.Must(l.Client(reader).Statements(t.Context(), first, 7)); (len(items) == 7) != all {
+			t.Errorf("got %d items", len(items))
+		}
+	}
+}
+
 // A reader's answers must be the same, byte for byte, before and after another
 // tenant writes things that match every filter.
 func TestATenantLearnsNothingOfAnother(t *testing.T) {

@@ -108,12 +108,8 @@ func (h *Hop) parse(v *jcs.Value) *finding.Finding {
 	}
 
 	var err error
-	if h.Confirmation.Key, err = keys.FromJWK(v.Get("cnf").Get("jwk")); errors.Is(err, keys.ErrPrivateMember) {
-		return failure("jwk_private_member", "cnf.jwk: %v", err)
-	} else if errors.Is(err, keys.ErrBase64) {
-		return failure("base64url_invalid", "cnf.jwk: %v", err)
-	} else if err != nil {
-		return failure("jwk_invalid", "cnf.jwk: %v", err)
+	if h.Confirmation.Key, err = keys.FromJWK(v.Get("cnf").Get("jwk")); err != nil {
+		return failure(keys.FaultCode(err), "cnf.jwk: %v", err)
 	}
 	if h.signature, err = keys.DecodeBase64(h.Signature); err != nil {
 		return failure("base64url_invalid", "signature is %v", err)

@@ -2,6 +2,7 @@ package jcs_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -107,6 +108,22 @@ func TestRandomDocumentsAgreeWithJSONText(t *testing.T) {
 		agreesWithJSONText(t, data)
 		data[rng.IntN(len(data))] = byte(rng.IntN(256))
 		agreesWithJSONText(t, data)
+	}
+}
+
+func TestLongContainers(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{511, 512, 513, 1024, 1500} {
+		members, elements := map[string][]int{}, make([]int, size)
+		for i := range elements {
+			members[fmt.Sprint(i)], elements[i] = nil, i
+		}
+		members["7"] = elements
+		data := fixture.Must(json.Marshal(members))
+		agreesWithJSONText(t, data)
+		if _, err := canonical(`{"0":1,` + string(data[1:])); err == nil {
+			t.Errorf("a name was repeated among %d", size)
+		}
 	}
 }
 

@@ -56,6 +56,17 @@ func FromJWK(jwk *jcs.Value) (*Public, error) {
 	return public, nil
 }
 
+// FaultCode returns the code of the finding for an error of FromJWK.
+func FaultCode(err error) string {
+	switch {
+	case errors.Is(err, ErrPrivateMember):
+		return "jwk_private_member"
+	case errors.Is(err, ErrBase64):
+		return "base64url_invalid"
+	}
+	return "jwk_invalid"
+}
+
 func decodeKey(jwk *jcs.Value) (_ crypto.PublicKey, err error) {
 	member := func(name string) []byte {
 		b, problem := DecodeBase64(jwk.Get(name).Str())

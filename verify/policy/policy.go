@@ -37,6 +37,7 @@ type Policy struct {
 // member gathers everything that the policy says about one key.
 type member struct {
 	key             *keys.Public
+	keyIDs          []string
 	admin, delegate bool
 	grants          []*Issuer
 	// The operators that it writes for, audits, and is a delegation root for.
@@ -117,7 +118,7 @@ func (p *Policy) member(key *keys.Public) (*member, error) {
 		if other := p.byKeyID[id]; other != nil && other != m {
 			return m, fmt.Errorf("keys %v and %v answer to the same kid", other.key.Thumbprint, key.Thumbprint)
 		}
-		p.byKeyID[id] = m
+		p.byKeyID[id], m.keyIDs = m, append(m.keyIDs, id)
 	}
 	return m, nil
 }
@@ -170,6 +171,14 @@ func (p *Policy) addIssuer(issuer *Issuer) error {
 func (p *Policy) Key(keyID []byte) *keys.Public {
 	if m := p.byKeyID[string(keyID)]; m != nil {
 		return m.key
+	}
+	return nil
+}
+
+// KeyIDs returns every kid that names a key. The caller must not change them.
+func (p *Policy) KeyIDs(thumbprint keys.Digest) []string {
+	if m := p.members[thumbprint]; m != nil {
+		return m.keyIDs
 	}
 	return nil
 }

@@ -44,12 +44,8 @@ func Parse(data []byte) (*Record, error) {
 		Parent: link.Get("parent_record_hash").Str(), Credential: link.Get("credential_id").Str(),
 	}
 	r.IssuedAt, _ = v.Get("iat").Int()
-	if r.Key, err = keys.FromJWK(v.Get("cnf").Get("jwk")); errors.Is(err, keys.ErrPrivateMember) {
-		return nil, finding.Errorf(finding.Trace, "jwk_private_member", "cnf.jwk: %v", err)
-	} else if errors.Is(err, keys.ErrBase64) {
-		return nil, finding.Errorf(finding.Trace, "base64url_invalid", "cnf.jwk: %v", err)
-	} else if err != nil {
-		return nil, finding.Errorf(finding.Trace, "jwk_invalid", "cnf.jwk: %v", err)
+	if r.Key, err = keys.FromJWK(v.Get("cnf").Get("jwk")); err != nil {
+		return nil, finding.Errorf(finding.Trace, keys.FaultCode(err), "cnf.jwk: %v", err)
 	}
 	signature, err := keys.DecodeBase64(v.Get("signature").Str())
 	if err != nil {
