@@ -42,7 +42,7 @@ type replayer struct {
 	rules *register.Rules
 	index *index.Index
 	tree  *compact.Range
-	progress
+	savedReplay
 }
 
 func (a *Auditor) replay(ctx context.Context, present Head) (_ *Replayed, err error) {
@@ -127,7 +127,7 @@ func (r *replayer) run(ctx context.Context) error {
 	return parallel.Pipe(ctx, verifyAll, func(next served) error {
 		err := r.place(ctx, next)
 		if err == nil {
-			r.Auditor.progress("replay", r.index.Size()-start, end-start)
+			r.progress("replay", r.index.Size()-start, end-start)
 		}
 		return err
 	})

@@ -78,7 +78,7 @@ func (c *Client) postBatch(ctx context.Context, statements []*statement.Statemen
 		bare.Receipts = nil
 		encoded := bare.Encode()
 		if len(encoded) > statement.MaxPolicySize && batch == nil {
-			p := &wire.Problem{Detail: "the statement is larger than the limit of 1 MiB", Cause: wire.Cause{Status: http.StatusRequestEntityTooLarge, Code: "too_large"}}
+			p := &wire.Problem{Detail: "the statement is larger than the limit of 1 MiB, or 8 MiB for a policy", Cause: wire.Cause{Status: http.StatusRequestEntityTooLarge, Code: "too_large"}}
 			return pending[:1], [][]byte{p.Encode()}, nil
 		} else if len(body)+len(encoded) > statement.MaxPolicySize { // well within a batch's limit
 			break

@@ -49,7 +49,7 @@ func NewIssuer(key crypto.Signer, certificates ...*x509.Certificate) (*Issuer, e
 func (i *Issuer) header(contentType, defaultName, subject string) statement.Header {
 	name := cmp.Or(i.Name, defaultName)
 	if name == "" {
-		name = "urn:ietf:params:oauth:jwk-thumbprint:sha-256:" + i.Signer.Public.Thumbprint.String()
+		name = keys.ThumbprintURN + i.Signer.Public.Thumbprint.String()
 	}
 	return statement.Header{ContentType: contentType, Issuer: name, Subject: subject, Chain: i.chain}
 }

@@ -158,7 +158,7 @@ func TestRegisterWaitsOutARateLimit(t *testing.T) {
 	t.Parallel()
 	s := newShell(t).serve("data")
 	s.agent("--rate-limit", "10")
-	registerAsAgent(s, 0, "out", "--retry-for", "1m", s.ledger("ledger.jsonl", chainedCapsules(16)...))
+	registerAsAgent(s, 0, "out", "--retry-for", "1m", s.ledger("ledger.jsonl", chainedCapsules(16)...)).says("rate limit", "trying again")
 	wantAnchoredFolder(s, "out", "agent.pub.jwk", 16)
 }
 

@@ -58,6 +58,7 @@ func TestFirstStartAndMismatchedFolders(t *testing.T) {
 	t.Parallel()
 	sh := newShell(t)
 	srv := sh.serve("data", "--origin", "example.com/log")
+	eventually(t, "the welcome's last line", func() bool { return strings.Contains(srv.String(), "logctl verify") })
 	outcome{t, srv.String(), "", 0}.says("Created a new log, example.com/log", "data/log.vkey", "logctl keygen", "logctl policy enroll")
 	for name, want := range map[string]os.FileMode{"log.key": 0o600, "admin.jwk": 0o600, "log.db": 0o600, "log.db-wal": 0o600} {
 		if got := fixture.Must(os.Stat(sh.path("data/" + name))).Mode().Perm(); got != want {

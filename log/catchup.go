@@ -47,7 +47,7 @@ func (l *Log) catchUp(ctx context.Context, db sqldb.Reader) (*Snapshot, error) {
 		return old, err
 	} else if head.Size <= seen.Size && head.Tree != seen {
 		return nil, forkError(seen, head.Tree)
-	} else if err := l.checkSignature(head); err != nil {
+	} else if err := head.checkSignature(l.config.Key); err != nil {
 		return nil, err
 	}
 	s := &Snapshot{Head: head, log: l, edge: old.edge, newFrom: head.Size}
@@ -56,7 +56,7 @@ func (l *Log) catchUp(ctx context.Context, db sqldb.Reader) (*Snapshot, error) {
 		if s.edge.size < seen.Size {
 			to = min(to, seen.Size)
 		}
-		ids, err := readRow(ctx, db, 0, s.edge.size, to)
+		ids, err := readHashes(ctx, db, 0, s.edge.size, to)
 		if err != nil {
 			return nil, err
 		} else if s.edge, _ = s.edge.extend(ids); to == seen.Size && s.edge.tree() != seen {
@@ -78,13 +78,6 @@ func (l *Log) catchUp(ctx context.Context, db sqldb.Reader) (*Snapshot, error) {
 	}
 	l.snapshot.Store(s)
 	return s, nil
-}
-
-func (l *Log) checkSignature(head *Head) error {
-	if tree, err := l.config.Key.OpenCheckpoint(head.Checkpoint); err != nil || tree != head.Tree {
-		return ErrWrongKey
-	}
-	return nil
 }
 
 func forkError(seen, stored receipts.Tree) error {

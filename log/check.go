@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/log/sqldb"
 	"github.com/capsulelog/capsulelog/receipts"
 )
@@ -25,8 +26,10 @@ func check(ctx context.Context, db sqldb.Reader, key *receipts.LogKey) (receipts
 	latest, err := readLatestHead(ctx, db)
 	if err != nil {
 		return receipts.Tree{}, err
-	} else if tree, err := key.OpenCheckpoint(latest.Checkpoint); err != nil || tree != latest.Tree {
-		return receipts.Tree{}, ErrWrongKey
+	} else if err := latest.checkSignature(key); err != nil {
+		return receipts.Tree{}, err
+	} else if err := index.Check(ctx, db); err != nil {
+		return receipts.Tree{}, fmt.Errorf("%w; `logserver reindex` rebuilds the index", err)
 	}
 	var e edge
 	return latest.Tree, walk(ctx, db, 0, latest.Size, func(entries []Stored, heads []*Head) error {

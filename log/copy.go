@@ -24,8 +24,6 @@ func Backup(ctx context.Context, database, destination string, key *receipts.Log
 	return Check(ctx, destination, key)
 }
 
-var witnessedTable = sqldb.Table{Name: "witnessed", Columns: []string{"size", "checkpoint"}}
-
 // Copy copies a log into an empty database and checks the copy, in one
 // transaction. It opens the source for writing, which keeps servers away from
 // a SQLite log, and refuses one that the fork guard would.

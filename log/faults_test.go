@@ -1,6 +1,7 @@
 package log
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -130,6 +131,7 @@ func TestAFlippedBitIsReportedAndNeverUsed(t *testing.T) {
 			{"heads", "checkpoint", "size = 600", add},
 			{"entries", "statement", "position = 7", read},
 			{"entries", "id", "position = 7", read},
+			{"index_records", "data", "position = 7", func() error { _, err := s.Index().Record(ctx, 7); return err }},
 		} {
 			flipBit(t, l, c.table, c.column, c.where)
 			_, checkErr := Check(ctx, database, config.Key)
@@ -286,5 +288,28 @@ func TestNoHeadLeavesWhileTheGuardCannotBeSynced(t *testing.T) {
 	defer l.Close() //nolint:errcheck // the guard fails once more
 	if _, err := l.Add(t.Context(), entry("entry", 0))(); err == nil || l.Ready() == nil || l.Snapshot().Size != 0 {
 		t.Errorf("Add gave %v, Ready %v, size %d", err, l.Ready(), l.Snapshot().Size)
+	}
+}
+
+func TestADamagedSQLitePageNamesItsFirstEntry(t *testing.T) {
+	config := newConfig(t, filepath.Join(t.TempDir(), "log.db"))
+	l, closeLog := openLog(t, config)
+	name := strings.Repeat("x", 1000)
+	grow(t, l, name, 600)
+	closeLog()
+	const pageSize = 16 << 10
+	file := fixture.Must(os.ReadFile(config.Database))
+	page := file[bytes.Index(file, entry(name, 300).Statement)/pageSize*pageSize:][:pageSize]
+	first := 300
+	for bytes.Contains(page, entry(name, first-1).Statement) {
+		first--
+	}
+	page[0] = 0xff // no kind of page
+	fixture.Check(t, os.WriteFile(config.Database, file, 0o600))
+
+	l, _ = openLog(t, config)
+	entries, err := l.Snapshot().Entries(t.Context(), 0, 600, 1<<20)
+	if !errors.Is(err, sqldb.ErrCorrupt) || len(entries) != first || !strings.HasSuffix(err.Error(), fmt.Sprint("entry ", first)) {
+		t.Errorf("got %d entries and %v, want %d", len(entries), err, first)
 	}
 }

@@ -1,14 +1,28 @@
 package log
 
 import (
-	"cmp"
 	"context"
+	"database/sql"
+	"encoding/binary"
 	"fmt"
-	"slices"
-	"sync"
+	"time"
 
 	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/receipts"
 )
+
+// Head is a signed tree, in both of its forms.
+type Head struct {
+	receipts.Head
+	Checkpoint []byte
+}
+
+func (h *Head) checkSignature(key *receipts.LogKey) error {
+	if tree, err := key.OpenCheckpoint(h.Checkpoint); err != nil || tree != h.Tree {
+		return ErrWrongKey
+	}
+	return nil
+}
 
 // FirstHead returns the first head that covers a position. Its time is the
 // entry's, and it gives the entry's first receipt.
@@ -47,44 +61,58 @@ func (s *Snapshot) HeadAt(ctx context.Context, size uint64) (*Head, error) {
 	return head, err
 }
 
-const cachedHeads = 8192 // about 600 bytes each
+var headsTable = sqldb.Table{Name: "heads", Columns: []string{"size", "root", "signed_at", "protected", "signature", "checkpoint", "checksum"}}
 
-// headCache remembers which head first covered a run of entries. A head serves
-// a whole batch, so receipts and search results ask for the same ones again.
-type headCache struct {
-	mu   sync.RWMutex
-	runs []headRun // by size
+func (h *Head) checksum() int64 {
+	return sqldb.Checksum(h.Size, h.Root[:], binary.BigEndian.AppendUint64(nil, uint64(h.Time.Unix())), h.Protected, h.Signature, h.Checkpoint)
 }
 
-// headRun says that head is the first for the entries in [from, head.Size).
-type headRun struct {
-	from uint64
-	head *Head
+func (h *Head) row() []any {
+	return []any{int64(h.Size), h.Root[:], h.Time.Unix(), h.Protected, h.Signature, h.Checkpoint, h.checksum()}
 }
 
-func (c *headCache) search(size uint64) (int, bool) {
-	return slices.BinarySearchFunc(c.runs, size, func(r headRun, size uint64) int { return cmp.Compare(r.head.Size, size) })
+// readHeads returns the heads that the rest of a query selects.
+func readHeads(ctx context.Context, db sqldb.Reader, rest string, args ...any) (heads []*Head, err error) {
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		h := new(Head)
+		var root sql.RawBytes
+		var signedAt, checksum int64
+		if err := rows.Scan(&h.Size, &root, &signedAt, &h.Protected, &h.Signature, &h.Checkpoint, &checksum); err != nil {
+			return err
+		}
+		copy(h.Root[:], root)
+		if h.Time = time.Unix(signedAt, 0).UTC(); h.checksum() != checksum {
+			return fmt.Errorf("%w: the head of size %d", sqldb.ErrCorrupt, h.Size)
+		}
+		heads = append(heads, h)
+		return nil
+	}, "SELECT size, root, signed_at, protected, signature, checkpoint, checksum FROM heads "+rest, args...)
+	return heads, err
 }
 
-// first returns the first head that covers a position, or nil.
-func (c *headCache) first(position uint64) *Head {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if i, _ := c.search(position + 1); i < len(c.runs) && c.runs[i].from <= position {
-		return c.runs[i].head
+// readLatestHead returns a head of size 0 if there is none.
+func readLatestHead(ctx context.Context, db sqldb.Reader) (*Head, error) {
+	heads, err := readHeads(ctx, db, "ORDER BY size DESC LIMIT 1")
+	if err != nil || len(heads) == 0 {
+		return new(Head), err
 	}
-	return nil
+	return heads[0], nil
 }
 
-func (c *headCache) add(position uint64, head *Head) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.runs) == cachedHeads {
-		c.runs = nil
+// firstHeads returns, for each position in [from, to), the first head that covers it.
+func firstHeads(ctx context.Context, db sqldb.Reader, from, to uint64) ([]*Head, error) {
+	heads, err := readHeads(ctx, db, "WHERE size > ? AND size <= (SELECT min(size) FROM heads WHERE size >= ?) ORDER BY size", int64(from), int64(to))
+	if err != nil {
+		return nil, err
 	}
-	if i, known := c.search(head.Size); known {
-		c.runs[i].from = min(c.runs[i].from, position)
-	} else {
-		c.runs = slices.Insert(c.runs, i, headRun{position, head})
+	first := make([]*Head, 0, to-from)
+	for _, head := range heads {
+		for from+uint64(len(first)) < min(head.Size, to) {
+			first = append(first, head)
+		}
 	}
+	if next := from + uint64(len(first)); next < to {
+		return nil, fmt.Errorf("%w: no head covers entry %d", sqldb.ErrCorrupt, next)
+	}
+	return first, nil
 }

@@ -129,7 +129,7 @@ func (l *Log) loadTree(ctx context.Context, saved receipts.Tree) (err error) {
 	} else if s.Size == 0 {
 		l.snapshot.Store(s)
 		return nil
-	} else if err := l.checkSignature(s.Head); err != nil {
+	} else if err := s.checkSignature(l.config.Key); err != nil {
 		return err
 	} else if s.edge, err = readEdge(ctx, l.db, s.Size); err != nil {
 		return err

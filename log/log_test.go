@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -315,33 +314,13 @@ func TestFirstHeadsInAnyOrder(t *testing.T) {
 	}
 }
 
-// countingReader counts the rows that a database returns.
-type countingReader struct {
-	sqldb.Reader
-	rows int
-}
-
-func (c *countingReader) Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error {
-	return c.Reader.Each(ctx, func(rows *sql.Rows) error {
-		c.rows++
-		return row(rows)
-	}, query, args...)
-}
-
 func TestLargeEntriesAreReadAFewAtATime(t *testing.T) {
 	fixture.EachDatabase(t, func(t *testing.T, database string) {
 		l, _ := openLog(t, newConfig(t, database))
-		grow(t, l, strings.Repeat("x", 1000), 200)
-		db := &countingReader{Reader: l.db}
-		for _, maxBytes := range []int{0, 1500, 10_000, 1 << 20} {
-			for from := uint64(0); from < 200; {
-				db.rows = 0
-				entries := fixture.Must(readEntries(t.Context(), db, from, 200, maxBytes))
-				if len(entries) == 0 || entries[0].Position != from || (len(entries)-1)*1000 > maxBytes || db.rows > len(entries)+8 {
-					t.Fatalf("from %d within %d bytes: %d entries in %d rows", from, maxBytes, len(entries), db.rows)
-				} else if from += uint64(len(entries)); from < 200 && len(entries)*1005*2 < maxBytes {
-					t.Fatalf("only %d entries within %d bytes", len(entries), maxBytes)
-				}
+		s := grow(t, l, strings.Repeat("x", 996), 200) // from entry 100 on, 1,000 bytes each
+		for maxBytes, want := range map[int]int{0: 1, 999: 1, 1000: 2, 10_500: 11, 1 << 20: 100} {
+			if entries := fixture.Must(s.Entries(t.Context(), 100, 200, maxBytes)); len(entries) != want || entries[want-1].Position != uint64(99+want) {
+				t.Errorf("got %d entries for %d bytes, want %d", len(entries), maxBytes, want)
 			}
 		}
 	})

@@ -5,7 +5,7 @@ import "sync"
 const (
 	maxBatch      = 4096
 	maxBatchBytes = 16 << 20
-	maxQueue      = 4 * maxBatch
+	maxQueue      = 4 * maxBatch // the HTTP API pushes back well before this
 	// A fairBatch spreads a commit's fixed cost thinly enough.
 	fairBatch = 128
 )

@@ -21,6 +21,8 @@ func (l *Log) Add(ctx context.Context, e *Entry) func() (Added, error) {
 	if l.add == nil {
 		return func() (Added, error) { return Added{}, ErrReadOnly }
 	}
+	// Tessera's entries hold only the leaf, so the request passes it in the
+	// context. It comes out in driver.add, which puts it on l.queue.
 	r := &request{entry: e, done: make(chan struct{})}
 	future := l.add(context.WithValue(ctx, requestKey{}, r), tessera.NewEntry(e.ID[:]))
 	return func() (Added, error) {
@@ -92,8 +94,10 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 		records = old.index.Begin(tx, len(requests))
 		ids, rows := make([]Hash, 0, len(requests)), make([][]any, 0, len(requests))
 		for _, r := range requests {
-			if r.Position, r.Repeat, r.err = Place(ctx, records, r.entry, at); r.err == nil && !r.Repeat {
-				ids, rows = append(ids, r.entry.ID), append(rows, (&Stored{r.Position, r.entry.ID, r.entry.Statement}).row())
+			r.Position, r.Repeat, r.err = Place(ctx, records, r.entry, at)
+			if r.err == nil && !r.Repeat {
+				ids = append(ids, r.entry.ID)
+				rows = append(rows, (&Stored{r.Position, r.entry.ID, r.entry.Statement}).row())
 			}
 		}
 		if len(ids) == 0 {

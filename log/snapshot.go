@@ -45,8 +45,17 @@ func (s *Snapshot) Position(ctx context.Context, id Hash) (uint64, error) {
 	return 0, ErrNotFound
 }
 
-// Entries returns the entries in [from, to), or the first few if they are large:
-// all but the last fit in maxBytes. With an error, it returns those before the fault.
+// Entry returns the entry at a position.
+func (s *Snapshot) Entry(ctx context.Context, position uint64) (Stored, error) {
+	entries, err := s.Entries(ctx, position, position+1, 0)
+	if err != nil {
+		return Stored{}, err
+	}
+	return entries[0], nil
+}
+
+// Entries returns the entries in [from, to), or as many as it takes to pass
+// maxBytes. With an error, it returns the ones before the fault.
 func (s *Snapshot) Entries(ctx context.Context, from, to uint64, maxBytes int) ([]Stored, error) {
 	if from >= to || to > s.Size {
 		return nil, ErrNotFound

@@ -10,8 +10,7 @@ import (
 	"github.com/transparency-dev/tessera"
 )
 
-// requestKey carries the statement and its check past Tessera, whose entries
-// hold only the leaf.
+// requestKey finds the request in the context of Add.
 type requestKey struct{}
 
 // driver is the log as Tessera sees it. It answers from memory, because

@@ -2,6 +2,10 @@ package log
 
 import (
 	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/capsulelog/capsulelog/log/sqldb"
 )
 
 const cachedTiles = 1024 // at most 24 KiB each
@@ -72,4 +76,83 @@ func (s *Snapshot) encodeTile(ctx context.Context, level, index uint64, width ui
 		b = encode(b, t, i)
 	}
 	return b, nil
+}
+
+var tilesTable = sqldb.Table{Name: "tiles", Columns: []string{"id", "root", "checksum", "hashes"}}
+
+// readHashes returns the hashes in [from, to) of one level of tiles. The caller
+// must check them against a signed root.
+func readHashes(ctx context.Context, db sqldb.Reader, level, from, to uint64) (hashes []Hash, err error) {
+	query, want := "SELECT id FROM entries WHERE position >= ? AND position < ? ORDER BY position", to-from
+	if level > 0 {
+		query = "SELECT root FROM tiles WHERE id >= ? AND id < ? ORDER BY id"
+		from, to = uint64(tileAt(level-1, from)), uint64(tileAt(level-1, to))
+	}
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		var raw sql.RawBytes
+		var h Hash
+		err := rows.Scan(&raw)
+		copy(h[:], raw)
+		hashes = append(hashes, h)
+		return err
+	}, query, int64(from), int64(to))
+	if err == nil && uint64(len(hashes)) != want {
+		err = fmt.Errorf("%w: hashes are missing at level %d", sqldb.ErrCorrupt, level)
+	}
+	return hashes, err
+}
+
+// readEdge rebuilds the right edge of the tree at a size.
+func readEdge(ctx context.Context, db sqldb.Reader, size uint64) (edge, error) {
+	e := edge{size: size}
+	for level, width := uint64(0), size; width > 0; level, width = level+1, width/tileWidth {
+		row, err := readHashes(ctx, db, level, width/tileWidth*tileWidth, width)
+		if err != nil {
+			return edge{}, err
+		}
+		e.tiles = append(e.tiles, *newTile(tileAt(level, width/tileWidth), row))
+	}
+	return e, nil
+}
+
+// encode returns a full tile's root, and its row followed by its middle nodes.
+func (t *tile) encode() (root Hash, hashes []byte) {
+	hashes = make([]byte, 0, (tileWidth+midWidth)*len(Hash{}))
+	for _, h := range t.row {
+		hashes = append(hashes, h[:]...)
+	}
+	for i := range uint64(midWidth) {
+		mid := t.node(midHeight, i)
+		hashes = append(hashes, mid[:]...)
+	}
+	return t.node(tileHeight, 0), hashes
+}
+
+func tileRows(tiles []*tile) (rows [][]any) {
+	for _, t := range tiles {
+		root, hashes := t.encode()
+		rows = append(rows, []any{int64(t.id), root[:], sqldb.Checksum(uint64(t.id), root[:], hashes), hashes})
+	}
+	return rows
+}
+
+func readTile(ctx context.Context, db sqldb.Reader, id tileID) (t *tile, err error) {
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		var root, data sql.RawBytes
+		var checksum int64
+		if err := rows.Scan(&root, &checksum, &data); err != nil {
+			return err
+		} else if len(data) == (tileWidth+midWidth)*len(Hash{}) && sqldb.Checksum(uint64(id), root, data) == checksum {
+			hashes := make([]Hash, tileWidth+midWidth)
+			for i := range hashes {
+				hashes[i] = Hash(data[i*len(Hash{}):])
+			}
+			t = &tile{id: id, row: hashes[:tileWidth], mids: hashes[tileWidth:]}
+		}
+		return nil
+	}, "SELECT root, checksum, hashes FROM tiles WHERE id = ?", int64(id))
+	if err == nil && t == nil {
+		err = fmt.Errorf("%w: tile %d of level %d", sqldb.ErrCorrupt, id.index(), id.level())
+	}
+	return t, err
 }

@@ -14,6 +14,8 @@ import (
 
 const witnessInterval = time.Second
 
+var witnessedTable = sqldb.Table{Name: "witnessed", Columns: []string{"size", "checkpoint"}}
+
 // ErrNotWitnessed reports that no head meets the witness policy yet.
 var ErrNotWitnessed = errors.New("the witnesses have not cosigned a checkpoint yet")
 

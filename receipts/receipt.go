@@ -14,8 +14,10 @@ import (
 const (
 	maxProofs   = 16
 	maxTreeSize = 1 << 62
-	maxIssuedAt = 253402300799 // the last second that RFC 3339 can write
 )
+
+// MaxTime is the last second that RFC 3339 can write, as a Unix time.
+const MaxTime = 253402300799
 
 // ErrUnsupportedVDS reports a receipt for a kind of tree other than RFC 9162's.
 var ErrUnsupportedVDS = errors.New("unsupported verifiable data structure")
@@ -92,7 +94,7 @@ func Parse(data []byte) (_ *Receipt, err error) {
 	if r.Algorithm = keys.Algorithm(algorithm); algorithm == ed25519FullySpecified {
 		r.Algorithm = keys.EdDSA
 	}
-	if issuedAt < 0 || issuedAt > maxIssuedAt {
+	if issuedAt < 0 || issuedAt > MaxTime {
 		return nil, fmt.Errorf("receipt header: iat %d is not a time from 1970 to 9999", issuedAt)
 	} else if issuedAt != 0 {
 		r.IssuedAt = time.Unix(issuedAt, 0).UTC()

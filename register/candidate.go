@@ -28,7 +28,7 @@ type Candidate struct {
 	rules     *Rules
 	statement *statement.Statement
 
-	// Neither of these depends on the policy, so each is worked out once.
+	// The costly results, which a Check under another policy can use again.
 	content      *verify.Content
 	signedBy     keys.Digest
 	signatureErr error
@@ -50,7 +50,7 @@ func (r *Rules) Parse(data []byte) (*Candidate, error) {
 		return nil, err
 	}
 	c := &Candidate{rules: r, statement: s}
-	c.Entry = log.Entry{ID: s.ID(), Content: s.ContentID(), Admit: c.admit, Vouch: c.settle}
+	c.Entry = log.Entry{ID: s.ID(), Content: s.ContentID(), Admit: c.admit, Vouch: c.vouch}
 	return c, nil
 }
 
@@ -96,14 +96,15 @@ func (c *Candidate) useStampLeaf() error {
 // IsPolicy reports whether the statement is a policy.
 func (c *Candidate) IsPolicy() bool { return c.statement.ContentType == statement.TypePolicy }
 
-// Check applies every rule that needs no earlier entry.
+// Check applies every rule that needs no earlier entry. If all pass, it sets
+// Statement to what the log will store.
 func (c *Candidate) Check(inForce *InForce, at time.Time) error {
 	c.policy, c.identity = inForce, nil
-	c.checkErr = c.check(at)
+	c.checkErr = c.judge(at)
 	return c.checkErr
 }
 
-func (c *Candidate) check(at time.Time) (err error) {
+func (c *Candidate) judge(at time.Time) (err error) {
 	s := c.statement
 	var p *policy.Policy
 	if c.policy != nil {
@@ -137,7 +138,14 @@ func (c *Candidate) check(at time.Time) (err error) {
 			return findings.Err()
 		}
 	}
-	return c.keepCollateral(key)
+	// A malformed issuer_key would be dropped, but it may be a private one, and its sender should know.
+	if !bytes.Equal(s.IssuerKey, key.JWK()) {
+		if _, err := verify.CollateralKey(s); err != nil {
+			return err
+		}
+	}
+	c.Statement = c.stored(key)
+	return nil
 }
 
 // largeParses bounds memory, since parsed JSON can be many times its text.
@@ -156,15 +164,10 @@ func (c *Candidate) readContent() *verify.Content {
 	return c.content
 }
 
-// keepCollateral fixes what is stored: only the collateral that was checked,
-// and the signer's key, so that the statement verifies on its own.
-func (c *Candidate) keepCollateral(key *keys.Public) error {
-	s, jwk := *c.statement, key.JWK()
-	if !bytes.Equal(s.IssuerKey, jwk) {
-		if _, err := verify.CollateralKey(&s); err != nil {
-			return err
-		}
-	}
+// stored returns the statement with only the collateral that was checked, and
+// the signer's key, so that it verifies on its own.
+func (c *Candidate) stored(key *keys.Public) []byte {
+	s := *c.statement
 	s.Collateral = statement.Collateral{}
 	if s.ContentType == statement.TypeCapsuleID {
 		s.Capsule = c.statement.Capsule
@@ -176,17 +179,18 @@ func (c *Candidate) keepCollateral(key *keys.Public) error {
 		s.Certificates = c.statement.Certificates
 	}
 	if bytes.Equal(s.KeyID, key.Thumbprint[:]) {
-		s.IssuerKey = jwk
+		s.IssuerKey = key.JWK()
 	}
-	if c.Statement = s.Encode(); len(c.Statement) > sizeLimit(&s) {
+	encoded := s.Encode()
+	if len(encoded) > sizeLimit(&s) { // with the key, a replay would refuse it as too large
 		s.IssuerKey = nil
-		c.Statement = s.Encode()
+		return s.Encode()
 	}
-	return nil
+	return encoded
 }
 
-// settle gives Check's verdict under the policy and the time at the entry's position.
-func (c *Candidate) settle(ctx context.Context, history index.View, at time.Time) error {
+// vouch gives Check's verdict under the policy and the time at the entry's position.
+func (c *Candidate) vouch(ctx context.Context, history index.View, at time.Time) error {
 	inForce, err := c.rules.Policy(ctx, history)
 	if err != nil {
 		return err
@@ -200,13 +204,13 @@ func (c *Candidate) settle(ctx context.Context, history index.View, at time.Time
 
 // admit runs in the transaction.
 func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time) (*index.Record, error) {
-	err := c.settle(ctx, history, at)
+	err := c.vouch(ctx, history, at)
 	if err != nil {
 		return nil, err
 	}
 	s, kind := c.statement, verify.KindOf(c.statement.ContentType)
 	r := &index.Record{Time: at.UnixMicro(), Keys: make([]index.Key, 0, 14)}
-	r.Keys = append(r.Keys, KeyKind.Key(kind), KeyIssuer.Key(s.Issuer), KeySigner.Key(string(c.signedBy[:])))
+	r.Keys = append(r.Keys, KeyKind.Key(kind), KeyIssuer.Key(s.Issuer), keySigner.Key(string(c.signedBy[:])))
 	switch kind {
 	case verify.KindCapsule:
 		return r, c.admitCapsule(ctx, history, r)
@@ -222,7 +226,7 @@ func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time)
 		err = c.admitLedger(ctx, history, r)
 	}
 	for _, operator := range c.identity.Tenants {
-		r.Keys = append(r.Keys, KeyTenant.Key(operator))
+		r.Keys = append(r.Keys, keyTenant.Key(operator))
 	}
 	return r, err
 }

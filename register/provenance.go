@@ -45,9 +45,8 @@ func (c *Candidate) admitMemoryRoot(ctx context.Context, history index.View, r *
 func (c *Candidate) admitDelegation(r *index.Record) error {
 	chain, own := c.content.Chain, c.identity.Rights.Operators
 	_, rootFor := c.policy.DelegationRoot(chain.Hops[0].IssuerKey)
-	shared := slices.DeleteFunc(slices.Concat(own, rootFor), func(operator string) bool {
-		return !policy.Covers(own, operator) || !policy.Covers(rootFor, operator)
-	})
+	ownCovers, rootCovers := coverage(own), coverage(rootFor)
+	shared := slices.DeleteFunc(slices.Concat(own, rootFor), func(operator string) bool { return !ownCovers(operator) || !rootCovers(operator) })
 	if slices.Sort(shared); len(shared) == 0 {
 		return finding.Errorf(finding.Issuer, "operator_not_allowed", "the chain's root is pinned for none of this issuer's operators")
 	}
@@ -58,4 +57,13 @@ func (c *Candidate) admitDelegation(r *index.Record) error {
 		r.Keys = append(r.Keys, KeyAction.Key(chain.Last().ActionID))
 	}
 	return nil
+}
+
+// coverage is policy.Covers for many questions about one list.
+func coverage(operators []string) func(operator string) bool {
+	listed := make(map[string]bool, len(operators))
+	for _, operator := range operators {
+		listed[operator] = true
+	}
+	return func(operator string) bool { return listed[operator] || listed[policy.Everyone] }
 }

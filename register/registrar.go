@@ -19,8 +19,7 @@ import (
 type Registrar struct {
 	Log *log.Log
 
-	// Readers get replaced policies through past, so that they cannot push out
-	// of rules one that is not committed yet.
+	// past is a separate cache, so that readers of old policies cannot evict an uncommitted one.
 	rules, past *Rules
 	limiters    *lru.Cache[keys.Digest, *rate.Limiter]
 }
@@ -33,11 +32,8 @@ func New(l *log.Log) *Registrar {
 
 func rulesOf(origin string, snapshot func() *log.Snapshot) *Rules {
 	return NewRules(origin, func(ctx context.Context, position uint64) ([]byte, error) {
-		stored, err := snapshot().Entries(ctx, position, position+1, 0)
-		if err != nil {
-			return nil, err
-		}
-		return stored[0].Statement, nil
+		stored, err := snapshot().Entry(ctx, position)
+		return stored.Statement, err
 	})
 }
 
@@ -102,10 +98,13 @@ func (r *Registrar) Stamp(ctx context.Context, checkpoints ...[]byte) []Result {
 
 // submission is one statement on its way through register.
 type submission struct {
-	*Candidate // nil if it could not be checked
+	*Candidate // nil if it could not be parsed
 	err        error
-	wait       func() (log.Added, error) // nil unless it was queued
+	wait       func() (log.Added, error) // nil unless it was queued; its verdict replaces err
 }
+
+// refused reports a statement that is well formed, and failed its check.
+func (s *submission) refused() bool { return s.Candidate != nil && IsRefusal(s.err) }
 
 // register takes statements from their bytes to their receipts.
 func (r *Registrar) register(ctx context.Context, parse func([]byte) (*Candidate, error), statements [][]byte) []Result {
@@ -113,7 +112,7 @@ func (r *Registrar) register(ctx context.Context, parse func([]byte) (*Candidate
 	parallel.For(len(batch), func(i int) {
 		s := &batch[i]
 		if s.Candidate, s.err = parse(statements[i]); s.err == nil {
-			s.err = r.check(ctx, s.Candidate)
+			s.err = r.precheck(ctx, s.Candidate)
 		}
 	})
 	r.enqueue(ctx, batch)
@@ -132,12 +131,16 @@ func (r *Registrar) register(ctx context.Context, parse func([]byte) (*Candidate
 	return results
 }
 
-// check runs before the queue, so that what is refused here costs the
+// precheck runs before the queue, so that what is refused here costs the
 // sequencer nothing.
-func (r *Registrar) check(ctx context.Context, c *Candidate) error {
+func (r *Registrar) precheck(ctx context.Context, c *Candidate) error {
 	inForce, err := r.rules.Policy(ctx, r.Log.Snapshot().Index())
-	if err != nil || c.Check(inForce, time.Now()) == nil {
+	if err != nil {
 		return err
+	}
+	refusal := c.Check(inForce, time.Now())
+	if refusal == nil {
+		return nil
 	}
 	// Another server may have just logged the policy that allows this.
 	if _, latest, err := r.Policy(ctx); err != nil {
@@ -145,23 +148,24 @@ func (r *Registrar) check(ctx context.Context, c *Candidate) error {
 	} else if latest != inForce {
 		return c.Check(latest, time.Now())
 	}
-	return c.checkErr
+	return refusal
 }
 
 // enqueue hands the log each statement that passed its check. One that was
-// refused gets another chance only after a policy in the same batch.
+// refused is judged again only after a policy in the same batch.
 func (r *Registrar) enqueue(ctx context.Context, batch []submission) {
 	if len(batch) > 1 {
 		defer r.Log.Gather()()
 	}
-	policyMayChange := false
+	afterPolicy := false
 	for i := range batch {
 		s := &batch[i]
 		if s.err == nil {
 			s.err = r.limit(ctx, s.Candidate)
 		}
-		if s.err == nil || policyMayChange && s.Candidate != nil && IsRefusal(s.err) {
-			s.wait, policyMayChange = r.Log.Add(ctx, &s.Entry), policyMayChange || s.IsPolicy()
+		if secondChance := afterPolicy && s.refused(); s.err == nil || secondChance {
+			s.wait = r.Log.Add(ctx, &s.Entry)
+			afterPolicy = afterPolicy || s.IsPolicy()
 		}
 	}
 }
@@ -171,7 +175,7 @@ func (r *Registrar) answer(ctx context.Context, s submission) Result {
 	added, err := log.Added{}, s.err
 	if s.wait != nil {
 		added, err = s.wait()
-	} else if s.Candidate != nil && IsRefusal(err) {
+	} else if s.refused() {
 		added, err = r.findRepeat(ctx, s.ID, err)
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/delegation"
 	"github.com/capsulelog/capsulelog/verify/finding"
@@ -57,16 +58,13 @@ func describeAuthority(chain *delegation.Chain) *Authority {
 	last := chain.Last()
 	a := &Authority{
 		Ref: chain.Ref(), Root: chain.Hops[0].Issuer, Subject: last.Subject, Hops: len(chain.Hops),
-		Scopes: last.Scopes, ExpiresAt: time.Unix(min(last.ExpiresAt, lastPrintableTime), 0).UTC(), ActionID: last.ActionID,
+		Scopes: last.Scopes, ExpiresAt: time.Unix(min(last.ExpiresAt, receipts.MaxTime), 0).UTC(), ActionID: last.ActionID,
 	}
 	if hop := slices.IndexFunc(chain.Hops, func(h delegation.Hop) bool { return h.ActionID != "" }); hop >= 0 {
 		a.ActionHop = &hop
 	}
 	return a
 }
-
-// lastPrintableTime is the end of the year 9999, past which RFC 3339 has no spelling.
-const lastPrintableTime = 253402300799
 
 // checkAuthority is PB-1: the authority that the capsule names covers this very action.
 func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Capsule) {

@@ -47,10 +47,9 @@ type Summary struct {
 func Summarize(s *statement.Statement) Summary {
 	var c Content
 	switch s.ContentType {
-	case statement.TypeCapsule:
-		c.Capsule = capsule.Check(s.Payload)
-	case statement.TypeCapsuleID:
-		c.Capsule = capsule.Check(s.Capsule)
+	case statement.TypeCapsule, statement.TypeCapsuleID:
+		c.Capsule = new(capsule.Capsule)
+		c.Capsule.Fields, c.Capsule.Extension = capsule.Read(s.Body())
 	case statement.TypeMemoryRoot, statement.TypeDelegation:
 		c = *ReadContent(s)
 	}

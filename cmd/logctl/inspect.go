@@ -94,12 +94,8 @@ func inspect(g *globals, path string, data []byte) error {
 	for _, certificate := range chain {
 		i.Certificates = append(i.Certificates, fmt.Sprintf("%v, issued by %v, until %s", certificate.Subject, certificate.Issuer, view.Time(certificate.NotAfter)))
 	}
-	content := s.Payload
-	if s.ContentType == statement.TypeCapsuleID { // no other type binds the collateral
-		content = s.Capsule
-	}
-	if _, err := jcs.Parse(content); err == nil { // its depth limit bounds the indentation
-		i.Content = slices.Clone(content)
+	if _, err := jcs.Parse(s.Body()); err == nil { // its depth limit bounds the indentation
+		i.Content = slices.Clone(s.Body())
 	}
 	for _, receipt := range s.Receipts {
 		i.Receipts = append(i.Receipts, inspectReceipt(receipt))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -147,7 +146,7 @@ func (c policyApplyCommand) Run(ctx context.Context, g *globals) error {
 			return errors.New("the policy has changed since this copy was made; run policy show again and redo the edit")
 		}
 		for _, thumbprint := range d.Revoked {
-			if !slices.Contains(next.Revoked, thumbprint) {
+			if !edited.IsRevoked(thumbprint) {
 				warn("key %v is no longer revoked", thumbprint)
 			}
 		}

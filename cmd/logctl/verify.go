@@ -140,7 +140,7 @@ func (c *verifyCommand) verifyStatement(ctx context.Context, v *verify.Verifier,
 	case err != nil && receipts.Sniff(item.Data):
 		return nil, fmt.Errorf("%s is a receipt alone; give it as --receipt, with its statement", item.File)
 	case err != nil:
-		return v.Statement(ctx, item.Data), nil // the report says what is wrong
+		return v.Statement(ctx, item.Data), nil //nolint:nilerr // the report says what is wrong
 	case len(s.Receipts) > 0 && len(v.LogKeys) == 0:
 		return nil, fmt.Errorf("%s has a receipt; give --log-key, so that it is checked", item.File)
 	}

@@ -63,7 +63,7 @@ func (s *Server) getStatements(w http.ResponseWriter, r *http.Request, searcher 
 	if err != nil || count == 0 || count > wire.MaxBatch {
 		return problem(http.StatusBadRequest, "count must be from 1 to the limit of %d", wire.MaxBatch)
 	}
-	items, damage, err := searcher.Run(r.Context(), start, count)
+	items, damage, err := searcher.Statements(r.Context(), start, count)
 	if err != nil {
 		return err
 	}

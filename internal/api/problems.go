@@ -104,15 +104,15 @@ func refusal(f *finding.Finding, err error) *wire.Problem {
 // resigned gives the first statement's signature, from which a client can
 // rebuild that statement without the right to read.
 func (s *Server) resigned(ctx context.Context, first uint64) *wire.Problem {
-	stored, err := s.log.Snapshot().Entries(ctx, first, first+1, 0)
+	stored, err := s.log.Snapshot().Entry(ctx, first)
 	if err != nil {
 		return s.problemOf(ctx, err)
 	}
-	original, err := statement.Parse(stored[0].Statement)
+	original, err := statement.Parse(stored.Statement)
 	if err != nil {
 		return s.problemOf(ctx, sqldb.ErrCorrupt)
 	}
-	p := refusal(finding.Errorf(register.CheckHistory, "already_logged", "the same content is in the log under another signature, as entry %v", stored[0].ID), nil)
-	p.Location, p.Signature = "/entries/"+stored[0].ID.String(), original.Signature()
+	p := refusal(finding.Errorf(register.CheckHistory, "already_logged", "the same content is in the log under another signature, as entry %v", stored.ID), nil)
+	p.Location, p.Signature = "/entries/"+stored.ID.String(), original.Signature()
 	return p
 }

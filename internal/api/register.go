@@ -11,8 +11,8 @@ import (
 	"github.com/capsulelog/capsulelog/wire"
 )
 
-// admit has add register statements, once there is room for them.
-func (s *Server) admit(ctx context.Context, add func(context.Context, ...[]byte) []register.Result, statements ...[]byte) ([]register.Result, error) {
+// withRoom has add register statements, once the server has room for them.
+func (s *Server) withRoom(ctx context.Context, add func(context.Context, ...[]byte) []register.Result, statements ...[]byte) ([]register.Result, error) {
 	release, err := s.limits.statements.take(ctx, len(statements))
 	if err != nil {
 		return nil, err
@@ -24,7 +24,7 @@ func (s *Server) admit(ctx context.Context, add func(context.Context, ...[]byte)
 }
 
 func (s *Server) postEntry(w http.ResponseWriter, r *http.Request, body []byte) error {
-	results, err := s.admit(r.Context(), s.registrar.Register, body)
+	results, err := s.withRoom(r.Context(), s.registrar.Register, body)
 	if err != nil {
 		return err
 	} else if err := results[0].Err; err != nil {
@@ -40,7 +40,7 @@ func (s *Server) postBatch(w http.ResponseWriter, r *http.Request, body []byte) 
 	if err != nil {
 		return err
 	}
-	results, err := s.admit(r.Context(), s.registrar.Register, statements...)
+	results, err := s.withRoom(r.Context(), s.registrar.Register, statements...)
 	if err != nil {
 		return err
 	} else if !slices.ContainsFunc(results, func(result register.Result) bool { return result.Err == nil || register.IsRefusal(result.Err) }) {

@@ -47,7 +47,7 @@ func (s *Server) postCheckpoint(w http.ResponseWriter, r *http.Request, body []b
 		// Grade is null: a receipt is shared by its batch, so it signs none.
 		Grade *string `json:"grade"`
 	}
-	results, err := s.admit(r.Context(), s.registrar.Stamp, body)
+	results, err := s.withRoom(r.Context(), s.registrar.Stamp, body)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ package inert
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -41,15 +42,22 @@ func Text(s string) string { return escape(s, -1) }
 // Lines is Text that keeps line feeds. Valid JSON without tabs keeps its meaning.
 func Lines(s string) string { return escape(s, '\n') }
 
-// Cell is Text for CSV. A leading apostrophe keeps a spreadsheet from reading
-// the cell as a formula, or as a number that it would round.
+// converted matches what a spreadsheet takes for a number, a date, a time, a
+// truth value or an error, in its English spellings.
+var converted = regexp.MustCompile(`(?i)^\s*(?:true\s*|false\s*|#.*|` + numberParts + `\p{Nd}(?:\p{Nd}|` + numberParts + `)*)$`)
+
+const numberParts = `(?:[\s.,:/()%e+\-\p{Sc}]|[ap]m|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})*`
+
+// Cell is Text for CSV. An apostrophe keeps a spreadsheet from running the cell
+// as a formula, or converting it. Where lists are separated by semicolons, each
+// of those starts a cell too.
 func Cell(s string) string {
-	s = Text(s)
-	trimmed := strings.TrimLeftFunc(s, unicode.IsSpace)
-	first, _ := utf8.DecodeRuneInString(trimmed)
-	numeric := unicode.IsDigit(first) && strings.Trim(trimmed, "0123456789.,eE+-/: ") == ""
-	if numeric || strings.ContainsRune("=+-@'＝＋－＠", first) {
-		return "'" + s
+	parts := strings.Split(Text(s), ";")
+	for i, part := range parts {
+		first, _ := utf8.DecodeRuneInString(strings.TrimLeftFunc(part, func(r rune) bool { return unicode.IsSpace(r) || r == '"' }))
+		if strings.ContainsRune("=+-@'＝＋－＠", first) || len(parts) == 1 && converted.MatchString(part) {
+			parts[i] = "'" + part
+		}
 	}
-	return s
+	return strings.Join(parts, ";")
 }

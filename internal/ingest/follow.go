@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -47,44 +48,63 @@ func (in *Ingester) Follow(ctx context.Context, ledger string) error {
 	}
 	name := sha256.Sum256([]byte(absolute + "\n" + in.Client.Key.String()))
 	stateFile := filepath.Join(string(in.Out), fmt.Sprintf(".follow-%x", name[:8]))
-	var positions map[string]position
-	if saved, err := os.ReadFile(stateFile); err != nil || json.Unmarshal(saved, &positions) != nil || positions == nil {
-		positions = map[string]position{} // starting over is slower, and as correct
+	f := &follower{Ingester: in, stateFile: stateFile, drained: map[string]os.FileInfo{}}
+	if saved, err := os.ReadFile(stateFile); err != nil || json.Unmarshal(saved, &f.positions) != nil || f.positions == nil {
+		f.positions = map[string]position{} // starting over is slower, and as correct
 	}
-
-	refusals := false
-	for ctx.Err() == nil {
-		idle := true
+	for {
+		// A segment is finished before the next, which holds its children.
 		for _, path := range LedgerFiles(ledger) {
-			before := positions[filepath.Base(path)]
-			items, after, err := readNew(path, before)
-			if err != nil {
-				return err
-			} else if after == before {
-				continue
-			}
-			jobs := Jobs(&input.Source{Kind: input.Ledger, Items: items})
-			if err := in.Run(ctx, jobs); ctx.Err() != nil {
+			if err := f.drain(ctx, path); ctx.Err() != nil {
 				return nil //nolint:nilerr // stopping is not a failure
 			} else if err != nil {
 				return err
 			}
-			positions[filepath.Base(path)], idle = after, false
-			if refusals = refusals || slices.ContainsFunc(jobs, func(job *Job) bool { return job.Err != nil }); !refusals {
-				if err := savePositions(stateFile, positions, jobs); err != nil {
-					return err
-				}
-			}
-			break // finish a segment before the next, which holds its children
 		}
-		if idle {
-			select {
-			case <-ctx.Done():
-			case <-time.After(pollInterval):
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+type follower struct {
+	*Ingester
+	stateFile string
+	positions map[string]position
+	// drained has each file as it was when it had nothing new, so that a poll
+	// need not open every old segment.
+	drained  map[string]os.FileInfo
+	refusals bool
+}
+
+// drain registers what is new in a file, until nothing is.
+func (f *follower) drain(ctx context.Context, path string) error {
+	name := filepath.Base(path)
+	info, _ := os.Stat(path) // readNew reports what is wrong
+	if old := f.drained[name]; os.SameFile(old, info) && old.Size() == info.Size() && old.ModTime().Equal(info.ModTime()) {
+		return nil
+	}
+	for {
+		items, after, err := readNew(path, f.positions[name])
+		if err != nil {
+			return err
+		} else if after == f.positions[name] {
+			f.drained[name] = info
+			return nil
+		}
+		jobs := Jobs(&input.Source{Kind: input.Ledger, Items: items})
+		if err := cmp.Or(f.Run(ctx, jobs), ctx.Err()); err != nil {
+			return err
+		}
+		f.positions[name] = after
+		if f.refusals = f.refusals || slices.ContainsFunc(jobs, func(job *Job) bool { return job.Err != nil }); !f.refusals {
+			if err := savePositions(f.stateFile, f.positions, jobs); err != nil {
+				return err
 			}
 		}
 	}
-	return nil
 }
 
 // savePositions first syncs the receipts, since nothing will fetch them again.

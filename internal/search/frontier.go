@@ -13,17 +13,20 @@ import (
 	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
-// frontier holds the next unvisited child of every capsule that a walk has
+// frontier holds the next unvisited children of every capsule that a walk has
 // visited. It goes from one page to the next, so that a page costs the same
 // wherever it starts.
 type frontier struct {
+	// The walk lists the entries between these two. Without an end, it would
+	// list some of those that are logged meanwhile, and skip others.
+	done, end uint64
 	positions []uint64                 // rising
 	records   map[uint64]*index.Record // those that this page has read already
 }
 
-// A cursor is the last position given, then the frontier. One that is too wide
-// for a cursor is parked here, and the cursor has a 0 and its digest instead.
-// If it is gone, or on another server, that page walks from the top.
+// A walk's cursor is: done, 0, end, positions. When these are too many they are
+// parked here, and the cursor has 0 and their digest instead. If they are gone,
+// or on another server, that page walks from the top.
 var parked, _ = lru.New[ticket, []uint64](16) // fails only for a size of 0
 
 type ticket struct {
@@ -33,25 +36,31 @@ type ticket struct {
 
 func resume(reader *policy.Reader, cursor []uint64) *frontier {
 	f := &frontier{records: map[uint64]*index.Record{}}
-	if len(cursor) == 3 && cursor[1] == 0 {
-		t := ticket{reader.Key.Thumbprint, cursor[2]}
-		positions, _ := parked.Peek(t)
-		f.positions = slices.Clone(positions)
-		parked.Remove(t)
-	} else if len(cursor) > 1 {
-		f.positions = slices.Compact(slices.Sorted(slices.Values(cursor[1:])))
+	if len(cursor) > 0 {
+		f.done = cursor[0]
 	}
+	if len(cursor) < 3 || cursor[1] != 0 {
+		return f
+	}
+	f.end, f.positions = cursor[2], cursor[3:]
+	if len(f.positions) == 2 && f.positions[0] == 0 {
+		t := ticket{reader.Key.Thumbprint, f.positions[1]}
+		f.positions, _ = parked.Peek(t)
+		parked.Remove(t)
+	}
+	f.positions = slices.Compact(slices.Sorted(slices.Values(f.positions)))
 	return f
 }
 
-func (f *frontier) cursor(reader *policy.Reader, last uint64) []uint64 {
-	if len(f.positions) < maxCursor {
-		return append([]uint64{last}, f.positions...)
+func (f *frontier) cursor(reader *policy.Reader, done uint64) []uint64 {
+	cursor := []uint64{done, 0, f.end}
+	if len(cursor)+len(f.positions) <= maxCursor {
+		return append(cursor, f.positions...)
 	}
 	digest := sha256.Sum256(appendPositions(nil, f.positions))
 	t := ticket{reader.Key.Thumbprint, binary.BigEndian.Uint64(digest[:]) % maxPosition}
 	parked.Add(t, slices.Clone(f.positions))
-	return []uint64{last, 0, t.digest}
+	return append(cursor, 0, t.digest)
 }
 
 func (f *frontier) push(r *index.Record) {

@@ -18,8 +18,8 @@ import (
 
 // Page sizes.
 const (
-	DefaultLimit = 50
-	MaxLimit     = 1000
+	defaultLimit = 50
+	maxLimit     = 1000
 )
 
 // textFilters are compared exactly. The ones that narrow most come first.
@@ -54,7 +54,7 @@ type Query struct {
 // Parse reads a search from URL parameters. It refuses what it does not know,
 // since a misspelt filter would otherwise widen the search.
 func Parse(values url.Values) (*Query, error) {
-	q := &Query{Limit: DefaultLimit}
+	q := &Query{Limit: defaultLimit}
 	known := Parameters()
 	for name, list := range values {
 		if !slices.Contains(known, name) {
@@ -107,8 +107,8 @@ func (q *Query) set(name, value string) (err error) {
 			return errors.New("want oldest or newest")
 		}
 	case "limit":
-		if q.Limit, err = strconv.Atoi(value); err != nil || q.Limit < 1 || q.Limit > MaxLimit {
-			return fmt.Errorf("want a number from 1 to %d", MaxLimit)
+		if q.Limit, err = strconv.Atoi(value); err != nil || q.Limit < 1 || q.Limit > maxLimit {
+			return fmt.Errorf("want a number from 1 to %d", maxLimit)
 		}
 	case "cursor":
 		q.cursor, err = decodeCursor(value)

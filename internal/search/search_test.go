@@ -148,28 +148,25 @@ func TestDescendantsOfRandomTrees(t *testing.T) {
 	}
 }
 
-func TestAWideWalkGoesOnWithOrWithoutItsFrontier(t *testing.T) {
-	l := testlog.Open(t, datadir.Folder{Dir: t.TempDir()})
-	agent, other := l.Issuer("acme"), l.Auditor("acme")
-	docs := []fixture.Doc{fixture.Capsule("0")}
-	for i := 1; i < 1200; i++ {
-		docs = append(docs, fixture.Capsule(fmt.Sprint(i)).After(docs[(i-1)/2].ID(), "follows"))
-	}
-	l.Add(agent, docs...)
-	query := url.Values{"descendants_of": {docs[0].ID()}, "limit": {"600"}}
-	_, cursor, err := l.Client(agent.Signer).Search(t.Context(), query, "")
-	fixture.Check(t, err)
+func TestDescendantsAreThoseOfTheFirstPage(t *testing.T) {
+	for _, size := range []int{20, 1200} { // the second has too many branches for a cursor
+		l := testlog.Open(t, datadir.Folder{Dir: t.TempDir()})
+		agent, other := l.Issuer("acme"), l.Auditor("acme")
+		docs, want := []fixture.Doc{fixture.Capsule("0")}, []string{}
+		for i := 1; i < size; i++ {
+			docs, want = append(docs, fixture.Capsule(fmt.Sprint(i)).After(docs[(i-1)/2].ID(), "follows")), append(want, fmt.Sprint(i))
+		}
+		l.Add(agent, docs...)
+		query := fmt.Sprintf("descendants_of=%s&limit=%d", docs[0].ID(), size/2)
+		_, cursor, err := l.Client(agent.Signer).Search(t.Context(), fixture.Must(url.ParseQuery(query)), "")
+		fixture.Check(t, err)
 
-	// Only a walk from the top comes by this one, which tells the two apart.
-	l.Add(agent, fixture.Capsule("late").After(docs[0].ID(), "follows"))
-	for _, c := range []struct {
-		who    string
-		reader *keys.Signer
-		last   string
-	}{{"another reader", other, "late"}, {"the same reader", agent.Signer, "1199"}, {"a second try", agent.Signer, "late"}} {
-		hits, _, err := l.Client(c.reader).Search(t.Context(), query, cursor)
-		if err != nil || len(hits) < 599 || hits[0].ActionID != "601" || hits[598].ActionID != "1199" || hits[len(hits)-1].ActionID != c.last {
-			t.Errorf("%s got %d hits, %v", c.who, len(hits), err)
+		l.Add(agent, fixture.Capsule("behind").After(docs[0].ID(), "follows"), fixture.Capsule("ahead").After(docs[size-1].ID(), "follows"))
+		// Only the second of these finds a parked frontier.
+		for i, reader := range []*keys.Signer{other, agent.Signer, agent.Signer} {
+			if got := find(t, l.Client(reader), query+"&cursor="+cursor); !slices.Equal(got, want[size/2:]) {
+				t.Errorf("size %d, try %d: got %v", size, i, got)
+			}
 		}
 	}
 }
@@ -219,7 +216,7 @@ func TestATenantLearnsNothingOfAnother(t *testing.T) {
 		agent, auditor := l.Issuer("acme"), l.Auditor("acme")
 		rival := l.Enroll(policy.Issuer{Operators: []string{"globex"}, Cite: []string{"acme"}, MemoryDomains: []string{"secret"}})
 		own := fixture.Capsule("shared").Stopped("blocked")
-		l.Add(agent, own, fixture.Capsule("second"))
+		l.Add(agent, own, fixture.Capsule("second").After(own.ID(), "follows"), fixture.Capsule("third").After(own.ID(), "follows"))
 		theirs := fixture.Capsule("shared").With("operator", "globex").After(own.ID(), "supersedes")
 		theirChild := fixture.Capsule("child").With("operator", "globex").Stopped("blocked").After(theirs.ID(), "follows")
 
@@ -228,10 +225,12 @@ func TestATenantLearnsNothingOfAnother(t *testing.T) {
 			"", "limit=2", "order=newest", "operator=globex", "action_id=shared", "developer=po-agent@1", "issuer=po-agent@1", "open=true",
 			"verdict_class=blocked", "effect_status=confirmed", "memory_domain=secret", "kind=memory_root", "since=2020-01-01", "capsule_id=" + theirs.ID(),
 			"ancestors_of=" + theirs.ID(), "ancestors_of=" + theirChild.ID(), "descendants_of=" + own.ID(), "descendants_of=" + theirs.ID(), "children_of=" + own.ID(),
+			"limit=1&descendants_of=" + own.ID(),
 		} {
 			paths = append(paths, "/v1/entries?"+query)
-			for position := range byte(10) {
-				paths = append(paths, "/v1/entries?"+query+"&cursor="+keys.EncodeBase64([]byte{0, position}), "/v1/entries?"+query+"&cursor="+keys.EncodeBase64([]byte{position}))
+			for position := range byte(11) {
+				paths = append(paths, "/v1/entries?"+query+"&cursor="+keys.EncodeBase64([]byte{0, position}), "/v1/entries?"+query+"&cursor="+keys.EncodeBase64([]byte{position}),
+					"/v1/entries?"+query+"&cursor="+keys.EncodeBase64([]byte{0, 0, 100, position}))
 			}
 		}
 		paths = append(paths, "/v1/entries?ancestors_of="+own.ID()+"&cursor="+keys.EncodeBase64([]byte{byte(l.Size())}))

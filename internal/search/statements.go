@@ -12,7 +12,7 @@ import (
 // Statement returns an entry's statement, with its first receipt attached, and
 // the head that the receipt is for.
 func Statement(ctx context.Context, snapshot *log.Snapshot, position uint64) (*statement.Statement, *log.Head, error) {
-	stored, err := snapshot.Entries(ctx, position, position+1, 0)
+	stored, err := snapshot.Entry(ctx, position)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -20,7 +20,7 @@ func Statement(ctx context.Context, snapshot *log.Snapshot, position uint64) (*s
 	if err != nil {
 		return nil, nil, err
 	}
-	s, err := withReceipt(ctx, snapshot, stored[0], head)
+	s, err := withReceipt(ctx, snapshot, stored, head)
 	return s, head, err
 }
 
@@ -38,10 +38,10 @@ func withReceipt(ctx context.Context, snapshot *log.Snapshot, stored log.Stored,
 	return s, nil
 }
 
-// Run returns the encoded statements from start on, with their receipts, and
+// Statements returns the encoded statements from start on, with their receipts, and
 // nil for each that the reader may not read. It ends early when they are large,
 // or with the damage of the entry that would come next.
-func (s Searcher) Run(ctx context.Context, start, count uint64) (encoded [][]byte, damage, err error) {
+func (s Searcher) Statements(ctx context.Context, start, count uint64) (encoded [][]byte, damage, err error) {
 	snapshot := s.Snapshot.ForRuns()
 	end := min(start+count, snapshot.Size)
 	if start >= end {

@@ -192,10 +192,7 @@ func payloadOf(r *verify.Report) string {
 	if r.Statement == nil || verify.KindOf(r.ContentType) == verify.KindOther {
 		return ""
 	}
-	payload := jsontext.Value(slices.Clone(r.Statement.Payload))
-	if r.ContentType == statement.TypeCapsuleID {
-		payload = slices.Clone(r.Statement.Capsule)
-	}
+	payload := jsontext.Value(slices.Clone(r.Statement.Body()))
 	if len(payload) > maxPayloadShown || payload.Indent(jsontext.WithIndent("  ")) != nil {
 		return ""
 	}

@@ -12,14 +12,13 @@ import (
 	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/capsule"
+	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/wire"
 )
 
 // emptyOperator asks for the operator "", which a blank field cannot.
 const emptyOperator = "empty_operator"
-
-// thumbprintURN starts the iss of a signer that gave no name.
-const thumbprintURN = "urn:ietf:params:oauth:jwk-thumbprint:sha-256:"
 
 // list is a page of search results. Every list takes every filter of the API;
 // they differ in what they always filter by and in how they show a row.
@@ -44,9 +43,7 @@ var (
 	domainField   = field{Name: "memory_domain", Label: "Memory domain"}
 	sinceField    = field{Name: "since", Label: "Since (UTC)", Hint: "YYYY-MM-DD"}
 	untilField    = field{Name: "until", Label: "Before (UTC)", Hint: "YYYY-MM-DD"}
-	verdictField  = field{Name: "verdict_class", Label: "Verdict", Suggestions: []string{
-		"executed", "blocked", "denied", "errored", "timeout", "engine_failure", "deferred", "needs_decision", "hitl_dispatched", "escalated", "expired", "resolved",
-	}}
+	verdictField  = field{Name: "verdict_class", Label: "Verdict", Suggestions: capsule.VerdictClasses()}
 
 	searchList = list{
 		template: "search.html", title: "Search",
@@ -146,7 +143,7 @@ func rowsOf(hits []wire.Hit) []row {
 			at = hit.LoggedAt
 		}
 		rows[i] = row{Row: view.RowOf(hit), Link: entryLink(hit.EntryID), Clock: at.UTC().Format(time.TimeOnly), Age: age(time.Since(hit.LoggedAt))}
-		if thumbprint, ok := strings.CutPrefix(rows[i].Agent, thumbprintURN); ok {
+		if thumbprint, ok := strings.CutPrefix(rows[i].Agent, keys.ThumbprintURN); ok {
 			rows[i].Agent = "key " + view.Clip(thumbprint, 12)
 		}
 		if date := at.UTC().Format("Monday 2 January 2006"); date != day {

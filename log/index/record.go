@@ -12,13 +12,13 @@ type Key string
 // Kind says what a key's value means.
 type Kind byte
 
-// MaxValue is the longest value that a key holds as it is. A longer one is
+// maxValue is the longest value that a key holds as it is. A longer one is
 // still found, but cannot be read back.
-const MaxValue = 200
+const maxValue = 200
 
 // Key returns the key with the given value.
 func (k Kind) Key(value string) Key {
-	if len(value) > MaxValue {
+	if len(value) > maxValue {
 		digest := sha256.Sum256([]byte(value))
 		value = "\xff" + string(digest[:]) // neither text nor the length of a hash
 	}

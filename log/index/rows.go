@@ -23,6 +23,23 @@ func Stored(ctx context.Context, db sqldb.Reader) (size uint64, err error) {
 	return size, err
 }
 
+// Check reads every row of a database's index against its checksum.
+func Check(ctx context.Context, db sqldb.Reader) error {
+	for _, table := range []*sqldb.Table{&Records, &Segments, &Buckets} {
+		// A few at a time, since a query has a time limit.
+		for from, more := uint64(0), true; more; {
+			more = false
+			if err := db.Each(ctx, checked(table, func(position uint64, _ []byte) error {
+				from, more = position+1, true
+				return nil
+			}), "SELECT position, data FROM "+table.Name+" WHERE position >= ? ORDER BY position LIMIT 1000", int64(from)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Clear deletes a database's index.
 func Clear(ctx context.Context, tx *sqldb.Tx) error {
 	for _, table := range []*sqldb.Table{&Records, &Segments, &Buckets} {
@@ -41,7 +58,13 @@ func readRows(ctx context.Context, db sqldb.Reader, table *sqldb.Table, from, to
 	if from >= to {
 		return nil
 	}
-	return db.Each(ctx, func(rows *sql.Rows) error {
+	return db.Each(ctx, checked(table, use),
+		"SELECT position, data FROM "+table.Name+" WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(min(to, math.MaxInt64)))
+}
+
+// checked passes a row to use if its checksum holds.
+func checked(table *sqldb.Table, use func(position uint64, data []byte) error) func(*sql.Rows) error {
+	return func(rows *sql.Rows) error {
 		var position uint64
 		var data []byte
 		if err := rows.Scan(&position, &data); err != nil {
@@ -52,7 +75,7 @@ func readRows(ctx context.Context, db sqldb.Reader, table *sqldb.Table, from, to
 			return fmt.Errorf("%w: row %d of %s", sqldb.ErrCorrupt, position, table.Name)
 		}
 		return use(position, data[:end])
-	}, "SELECT position, data FROM "+table.Name+" WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(min(to, math.MaxInt64)))
+	}
 }
 
 func readRow(ctx context.Context, db sqldb.Reader, table *sqldb.Table, position uint64) (data []byte, err error) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"strings"
 	"sync"
@@ -29,6 +30,8 @@ type dialect interface {
 	begin(ctx context.Context, tx *Tx) error
 	insert(ctx context.Context, tx *Tx, table *Table, rows [][]any) error
 	commit(ctx context.Context, tx *Tx) error
+	// damaged reports whether an error is the database's own word for a bad page.
+	damaged(err error) bool
 	// recover runs after a failed rollback, and reports whether the connection is still usable.
 	recover() bool
 	close() error
@@ -94,10 +97,15 @@ func (db *DB) Each(ctx context.Context, row func(*sql.Rows) error, query string,
 		}
 		stmt, _ = db.prepared.LoadOrStore(query, fresh)
 	}
-	return each(ctx, stmt.(*sql.Stmt), row, args)
+	return each(ctx, db.dialect, stmt.(*sql.Stmt), row, args)
 }
 
-func each(ctx context.Context, stmt *sql.Stmt, row func(*sql.Rows) error, args []any) error {
+func each(ctx context.Context, d dialect, stmt *sql.Stmt, row func(*sql.Rows) error, args []any) (err error) {
+	defer func() {
+		if err != nil && d.damaged(err) { // its own text may name a file, and this one is shown to clients
+			err = fmt.Errorf("%w: a page of the database", ErrCorrupt)
+		}
+	}()
 	rows, err := stmt.QueryContext(ctx, args...)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/capsulelog/capsulelog/migrations"
@@ -99,6 +100,12 @@ func (p postgres) raw(ctx context.Context, tx *Tx, use func(context.Context, *pg
 	ctx, cancel := p.context(ctx)
 	defer cancel()
 	return tx.conn.Raw(func(conn any) error { return use(ctx, conn.(*stdlib.Conn).Conn()) })
+}
+
+func (postgres) damaged(err error) bool {
+	const dataCorrupted, indexCorrupted = "XX001", "XX002"
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (failure.Code == dataCorrupted || failure.Code == indexCorrupted)
 }
 
 func (postgres) recover() bool { return false }

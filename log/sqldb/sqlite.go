@@ -11,7 +11,8 @@ import (
 	"runtime"
 
 	"github.com/gofrs/flock"
-	_ "modernc.org/sqlite" // registers the driver
+	driver "modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
 
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/migrations"
@@ -155,6 +156,11 @@ func (s *sqlite) commit(ctx context.Context, tx *Tx) error {
 		return err
 	}
 	return s.untouched()
+}
+
+func (s *sqlite) damaged(err error) bool {
+	failure, ok := errors.AsType[*driver.Error](err)
+	return ok && failure.Code()&0xff == codes.SQLITE_CORRUPT // the upper bits refine it
 }
 
 // SQLite has often rolled back by itself already.

@@ -86,7 +86,7 @@ func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, 
 func (tx *Tx) Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error {
 	var rowErr error
 	err := tx.with(ctx, query, func(ctx context.Context, stmt *sql.Stmt) error {
-		return each(ctx, stmt, func(rows *sql.Rows) error {
+		return each(ctx, tx.dialect, stmt, func(rows *sql.Rows) error {
 			rowErr = row(rows)
 			return rowErr
 		}, args)

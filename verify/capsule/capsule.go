@@ -92,22 +92,10 @@ func Check(data []byte) *Capsule {
 
 // CheckValue is Check for JSON that is already parsed.
 func CheckValue(doc *jcs.Value) *Capsule {
-	c := &Capsule{IsObject: doc.Is(jcs.Object)}
-	if !c.IsObject {
-		c.Class1.Fail("1", "not_an_object", "a capsule must be a JSON object")
-		return c
-	}
-	k := checker{Capsule: c, doc: doc,
-		effect: block(doc, "effect"), disposition: block(doc, "disposition"), chain: block(doc, "chain"),
-		crossParty: block(doc, "cross_party"), assurance: block(doc, "assurance"),
-	}
-	c.Format4 = doc.Get("format_version").Str() == "4" || doc.Get("canonicalization_id") != nil
-	c.Fields = Fields{
-		ID: doc.Get("capsule_id").Str(), ActionID: doc.Get("action_id").Str(), ActionType: doc.Get("action_type").Str(),
-		Operator: doc.Get("operator").Str(), Developer: doc.Get("developer").Str(), Timestamp: doc.Get("timestamp").Str(),
-		VerdictClass: k.disposition.Get("verdict_class").Str(), Decision: k.disposition.Get("decision").Str(),
-		Approver: k.disposition.Get("approver").Str(), EffectType: k.effect.Get("type").Str(), EffectStatus: k.effect.Get("status").Str(),
-		Parent: k.chain.Get("parent_capsule_id").Str(), Relation: k.chain.Get("relation").Str(),
+	k := newChecker(doc)
+	if !k.IsObject {
+		k.Class1.Fail("1", "not_an_object", "a capsule must be a JSON object")
+		return k.Capsule
 	}
 	k.deriveModes()
 	k.class1()
@@ -115,7 +103,31 @@ func CheckValue(doc *jcs.Value) *Capsule {
 	k.extension()
 	k.readLink()
 	k.readLocalSignature()
-	return c
+	return k.Capsule
+}
+
+// Read returns what a capsule says of itself, and checks nothing.
+func Read(data []byte) (Fields, Extension) {
+	doc, _ := jcs.Parse(data) // nil has no members
+	k := newChecker(doc)
+	k.extension()
+	return k.Fields, k.Extension
+}
+
+func newChecker(doc *jcs.Value) checker {
+	k := checker{Capsule: &Capsule{IsObject: doc.Is(jcs.Object)}, doc: doc,
+		effect: block(doc, "effect"), disposition: block(doc, "disposition"), chain: block(doc, "chain"),
+		crossParty: block(doc, "cross_party"), assurance: block(doc, "assurance"),
+	}
+	k.Format4 = doc.Get("format_version").Str() == "4" || doc.Get("canonicalization_id") != nil
+	k.Fields = Fields{
+		ID: doc.Get("capsule_id").Str(), ActionID: doc.Get("action_id").Str(), ActionType: doc.Get("action_type").Str(),
+		Operator: doc.Get("operator").Str(), Developer: doc.Get("developer").Str(), Timestamp: doc.Get("timestamp").Str(),
+		VerdictClass: k.disposition.Get("verdict_class").Str(), Decision: k.disposition.Get("decision").Str(),
+		Approver: k.disposition.Get("approver").Str(), EffectType: k.effect.Get("type").Str(), EffectStatus: k.effect.Get("status").Str(),
+		Parent: k.chain.Get("parent_capsule_id").Str(), Relation: k.chain.Get("relation").Str(),
+	}
+	return k
 }
 
 // checker holds the parsed document while the checks run. A block is nil

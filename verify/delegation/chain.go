@@ -43,13 +43,14 @@ type Chain struct {
 	Hops []Hop
 
 	doc *jcs.Value
+	ref string
 }
 
 // Last returns the hop that holds the delegated authority.
 func (c *Chain) Last() *Hop { return &c.Hops[len(c.Hops)-1] }
 
 // Ref returns the authz_ref by which a capsule names the chain.
-func (c *Chain) Ref() string { return "sha256:" + c.Last().digest }
+func (c *Chain) Ref() string { return c.ref }
 
 // Encode returns the chain as canonical JSON.
 func (c *Chain) Encode() ([]byte, error) { return c.doc.Canonical() }
@@ -80,6 +81,7 @@ func Parse(data []byte) (*Chain, error) {
 			return nil, failure(f.Code, "hop %d: %s", i, f.Detail)
 		}
 	}
+	c.ref = "sha256:" + c.Last().digest
 	return c, nil
 }
 

@@ -30,6 +30,9 @@ const (
 	PS256 = cose.AlgorithmPS256
 )
 
+// ThumbprintURN and a thumbprint make the iss of a signer that gives no name.
+const ThumbprintURN = "urn:ietf:params:oauth:jwk-thumbprint:sha-256:"
+
 // Public is a verification key that has passed the package's checks.
 type Public struct {
 	Key        crypto.PublicKey

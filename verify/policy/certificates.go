@@ -33,8 +33,18 @@ func (p *Policy) addRoot(root *x509.Certificate, grant *Issuer) error {
 			return fmt.Errorf("iss pattern %.200q: a spiffe_root takes spiffe://DOMAIN/… patterns, and an x509_root takes none", pattern)
 		}
 	}
-	p.roots = append(p.roots, certificateRoot{root, grant})
+	p.roots[string(root.RawSubject)] = append(p.roots[string(root.RawSubject)], certificateRoot{root, grant})
 	return nil
+}
+
+// rootsNamedIn returns the roots that a chain's certificates name as their issuers.
+func (p *Policy) rootsNamedIn(chain []*x509.Certificate) (roots []certificateRoot) {
+	for i, c := range chain {
+		if !slices.ContainsFunc(chain[:i], func(earlier *x509.Certificate) bool { return slices.Equal(earlier.RawIssuer, c.RawIssuer) }) {
+			roots = append(roots, p.roots[string(c.RawIssuer)]...)
+		}
+	}
+	return roots
 }
 
 func (p *Policy) identifyCertificate(s *statement.Statement, at time.Time) (*Identity, error) {
@@ -45,9 +55,8 @@ func (p *Policy) identifyCertificate(s *statement.Statement, at time.Time) (*Ide
 	id := &Identity{Key: key, Method: CertificateMethod(s.Issuer)}
 	err = finding.Errorf(finding.Issuer, "certificate_untrusted", "the certificate leads to no root that the policy has for this kind of iss")
 	trusted := false
-	for _, root := range p.roots {
-		signedByRoot := func(c *x509.Certificate) bool { return slices.Equal(c.RawIssuer, root.certificate.RawSubject) }
-		if (len(root.grant.SPIFFERoot) > 0) != (id.Method == BySPIFFE) || !slices.ContainsFunc(chain, signedByRoot) {
+	for _, root := range p.rootsNamedIn(chain) {
+		if (len(root.grant.SPIFFERoot) > 0) != (id.Method == BySPIFFE) {
 			continue
 		}
 		path, problem := VerifyCertificates(chain, root.certificate, s.Issuer, at)

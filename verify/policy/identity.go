@@ -24,7 +24,7 @@ type Identity struct {
 	Method  string
 	Admin   bool
 	Revoked bool
-	// Rights is the union of the grants that match the iss.
+	// Rights is the union of the grants that match the iss. Its lists must not be changed.
 	Rights Issuer
 	// Tenants are all the operators that the key writes for, under any iss.
 	Tenants []string
@@ -73,15 +73,23 @@ func (id *Identity) add(grant *Issuer, s *statement.Statement) {
 	} else if !slices.ContainsFunc(grant.Patterns, allows) {
 		return
 	}
-	r.Patterns = append(r.Patterns, grant.Patterns...)
-	r.Operators = append(r.Operators, grant.Operators...)
-	r.Cite = append(r.Cite, grant.Cite...)
-	r.MemoryDomains = append(r.MemoryDomains, grant.MemoryDomains...)
-	r.ContentTypes = append(r.ContentTypes, grant.ContentTypes...)
-	r.Ledgers = append(r.Ledgers, grant.Ledgers...)
+	r.Patterns = joined(r.Patterns, grant.Patterns)
+	r.Operators = joined(r.Operators, grant.Operators)
+	r.Cite = joined(r.Cite, grant.Cite)
+	r.MemoryDomains = joined(r.MemoryDomains, grant.MemoryDomains)
+	r.ContentTypes = joined(r.ContentTypes, grant.ContentTypes)
+	r.Ledgers = joined(r.Ledgers, grant.Ledgers)
 	if grant.RateLimit > 0 && (r.RateLimit == 0 || grant.RateLimit < r.RateLimit) {
 		r.RateLimit = grant.RateLimit
 	}
+}
+
+// joined shares the policy's own list in the usual case of one matching grant.
+func joined(rights, more []string) []string {
+	if len(rights) == 0 {
+		return slices.Clip(more)
+	}
+	return append(rights, more...)
 }
 
 func isSPIFFE(issuer string) bool {

@@ -29,7 +29,7 @@ type Policy struct {
 
 	members map[keys.Digest]*member
 	byKeyID map[string]*member
-	roots   []certificateRoot
+	roots   map[string][]certificateRoot // by subject
 	ledgers map[string]bool
 	revoked map[keys.Digest]bool
 }
@@ -65,7 +65,10 @@ func New(d Document) (*Policy, error) {
 	if d.Rules != Rules {
 		return nil, fmt.Errorf("the policy asks for admission rules version %d; this program has version %d", d.Rules, Rules)
 	}
-	p := &Policy{Document: d, members: map[keys.Digest]*member{}, byKeyID: map[string]*member{}, ledgers: map[string]bool{}, revoked: map[keys.Digest]bool{}}
+	p := &Policy{
+		Document: d, members: map[keys.Digest]*member{}, byKeyID: map[string]*member{},
+		roots: map[string][]certificateRoot{}, ledgers: map[string]bool{}, revoked: map[keys.Digest]bool{},
+	}
 	for _, thumbprint := range d.Revoked {
 		p.revoked[thumbprint] = true
 	}

@@ -99,6 +99,15 @@ func (s *Statement) Verify(key *keys.Public) error {
 	return nil
 }
 
+// Body returns what the statement is about: its payload, or the attached capsule
+// that the payload names. Nothing here shows that it is that capsule.
+func (s *Statement) Body() []byte {
+	if s.ContentType == TypeCapsuleID {
+		return s.Capsule
+	}
+	return s.Payload
+}
+
 // Signature returns the signature's bytes.
 func (s *Statement) Signature() []byte { return s.message.Signature }
 

@@ -46,6 +46,8 @@ func frame(protected, unprotected string) []byte {
 func code(err error) string {
 	if f, ok := errors.AsType[*finding.Finding](err); ok {
 		return f.Code
+	} else if err != nil {
+		return err.Error()
 	}
 	return ""
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/capsulelog/capsulelog/verify/keys"
 )
 
-// progress is saved in the same transaction as the index that it describes.
-type progress struct {
+// savedReplay is written in the same transaction as the index that it describes.
+type savedReplay struct {
 	Replayed
 	Reader keys.Digest `json:"reader"`
 	Range  [][]byte    `json:"range"`
@@ -43,13 +43,13 @@ func (r *replayer) resume(ctx context.Context, reader keys.Digest) error {
 	if saved, err := r.read(ctx, progressRow); err != nil {
 		return err
 	} else if saved != nil {
-		if err := json.Unmarshal(saved, &r.progress); err != nil {
+		if err := json.Unmarshal(saved, &r.savedReplay); err != nil {
 			return err
 		}
 	}
 	// What was hidden may be readable now.
 	if r.Hidden > 0 && (r.everything || r.Reader != reader) {
-		r.progress = progress{}
+		r.savedReplay = savedReplay{}
 		if err := r.db.Write(ctx, func(tx *sqldb.Tx) error { return errors.Join(index.Clear(ctx, tx), tx.Exec(ctx, "DELETE FROM replay")) }); err != nil {
 			return err
 		}
@@ -76,7 +76,7 @@ func (r *replayer) save(ctx context.Context, tx *sqldb.Tx, added index.View, fir
 			return err
 		}
 	}
-	saved, err := json.Marshal(r.progress)
+	saved, err := json.Marshal(r.savedReplay)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,94 @@
+package log
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/capsulelog/capsulelog/log/sqldb"
+)
+
+// Stored is an entry as the log keeps it.
+type Stored struct {
+	Position  uint64
+	ID        Hash
+	Statement []byte
+}
+
+var entriesTable = sqldb.Table{Name: "entries", Columns: []string{"position", "id", "checksum", "statement"}}
+
+func (s *Stored) row() []any {
+	return []any{int64(s.Position), s.ID[:], sqldb.Checksum(s.Position, s.ID[:], s.Statement), s.Statement}
+}
+
+// readEntries returns the entries in [from, to), or as many as it takes to pass maxBytes.
+func readEntries(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes int) (entries []Stored, err error) {
+	if to-from > 1 {
+		if to, err = endWithin(ctx, db, from, to, maxBytes); err != nil {
+			return nil, err
+		}
+	}
+	entries = make([]Stored, 0, to-from)
+	err = db.Each(ctx, func(rows *sql.Rows) error {
+		s := Stored{Position: from + uint64(len(entries))}
+		var id sql.RawBytes
+		var checksum int64
+		if err := rows.Scan(&id, &checksum, &s.Statement); err != nil {
+			return err
+		}
+		if copy(s.ID[:], id); sqldb.Checksum(s.Position, s.ID[:], s.Statement) != checksum {
+			return sqldb.ErrCorrupt
+		}
+		entries = append(entries, s)
+		return nil
+	}, "SELECT id, checksum, statement FROM entries WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(to))
+	if next := from + uint64(len(entries)); errors.Is(err, sqldb.ErrCorrupt) {
+		err = fmt.Errorf("%w: entry %d", sqldb.ErrCorrupt, next)
+	} else if err == nil && next < to {
+		err = fmt.Errorf("%w: entry %d is missing", sqldb.ErrCorrupt, next)
+	}
+	return entries, err
+}
+
+// errEnough stops a query early.
+var errEnough = errors.New("enough rows")
+
+// endWithin shortens a range to the entries that it takes to pass maxBytes.
+// Their statements' query cannot just stop early: PostgreSQL sends every row regardless.
+func endWithin(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes int) (uint64, error) {
+	end, size := from, 0
+	err := db.Each(ctx, func(rows *sql.Rows) error {
+		if err := rows.Scan(&size); err != nil {
+			return err
+		} else if end, maxBytes = end+1, maxBytes-size; maxBytes < 0 {
+			return errEnough
+		}
+		return nil
+	}, "SELECT length(statement) FROM entries WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(to))
+	switch {
+	case errors.Is(err, errEnough):
+		return end, nil
+	case errors.Is(err, sqldb.ErrCorrupt): // reading up to it names the entry
+		return min(end+1, to), nil
+	}
+	return to, err
+}
+
+// walk visits the entries in [from, to) in runs, each with its first head.
+func walk(ctx context.Context, db sqldb.Reader, from, to uint64, visit func([]Stored, []*Head) error) error {
+	for from < to {
+		entries, err := readEntries(ctx, db, from, min(to, from+maxBatch), maxBatchBytes)
+		if err != nil {
+			return err
+		}
+		heads, err := firstHeads(ctx, db, from, from+uint64(len(entries)))
+		if err != nil {
+			return err
+		} else if err := visit(entries, heads); err != nil {
+			return err
+		}
+		from += uint64(len(entries))
+	}
+	return nil
+}
