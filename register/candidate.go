@@ -96,8 +96,8 @@ func (c *Candidate) useStampLeaf() error {
 // IsPolicy reports whether the statement is a policy.
 func (c *Candidate) IsPolicy() bool { return c.statement.ContentType == statement.TypePolicy }
 
-// Check applies every rule that needs no earlier entry. If all pass, it sets
-// Statement to what the log will store.
+// Check applies every rule that needs no earlier entry. The first time that all
+// pass, it sets Statement to what the log will store.
 func (c *Candidate) Check(inForce *InForce, at time.Time) error {
 	c.policy, c.identity = inForce, nil
 	c.checkErr = c.judge(at)
@@ -144,7 +144,9 @@ func (c *Candidate) judge(at time.Time) (err error) {
 			return err
 		}
 	}
-	c.Statement = c.stored(key)
+	if c.Statement == nil {
+		c.Statement = c.stored(key)
+	}
 	return nil
 }
 

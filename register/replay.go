@@ -39,10 +39,13 @@ func (r *Rules) Preparer(ctx context.Context, done index.View) (log.Preparer, er
 
 func (r *Rules) parseLogged(data []byte, leaf log.Hash) (*Candidate, error) {
 	c, err := r.Parse(data)
-	if err == nil && c.ID != leaf && (c.useStampLeaf() != nil || c.ID != leaf) {
+	if err != nil {
+		return nil, err
+	} else if c.ID != leaf && (c.useStampLeaf() != nil || c.ID != leaf) {
 		return nil, finding.Errorf(CheckHistory, "leaf_mismatch", "the statement does not hash to the leaf in the tree")
 	}
-	return c, err
+	c.Statement = data // as it was stored already
+	return c, nil
 }
 
 // LacksEarlierEntry reports whether a refusal could be undone by an earlier

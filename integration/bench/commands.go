@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
@@ -205,6 +206,9 @@ func (c commands) manyIssuers() {
 	c.register("enrolled", c.write("enrolled.jsonl", ledger(8*many, 1)))
 	row("10,000 issuers: enrol one more", "%v", c.logctl("policy", "enroll", "--admin-key", "admin.jwk", "--key", "other.pub.jwk", "--role", "auditor", "--operator", "*"))
 	row("revoke it", "%v", c.logctl("policy", "revoke", "--admin-key", "admin.jwk", "--key", "other.pub.jwk"))
+	document := fixture.Must(c.client.Policy(context.Background())).Content.Policy.Document
+	document.Issuers = document.Issuers[:len(document.Issuers)-1]
+	row("policy apply", "%v", c.logctl("policy", "apply", "--admin-key", "admin.jwk", c.write("policy.json", fixture.Must(document.Encode()))))
 	row("policy show", "%v", c.logctl("policy", "show", "--out", "policy.cose"))
 	row("verify with that policy", "%v", c.verify("--trust", "policy.cose", "one"))
 	rate, _ := c.measure(1024, singles(c.load.statements(9*many, many/2)), many/2)

@@ -45,8 +45,11 @@ func (c scaleCommand) Run(w *workspace) error {
 	if c.Entries > c.Reads {
 		row("throughput kept", "%.0f%%", 100*throughputAt(c.Entries)/first)
 	}
-	rate, _ := log.measure(64, receiptFetches(load, filled, scaleSample/2), scaleSample/2)
-	row("GET /entries/{id}", "%.0f/s, server peak %d MB", rate, peakMB(log.pid))
+	// The first pass may have to read the index and the tiles from disk.
+	for _, label := range []string{"GET /entries/{id}", "the same for other entries"} {
+		rate, _ := log.measure(64, receiptFetches(load, filled, scaleSample), scaleSample)
+		row(label, "%.0f/s, server peak %d MB", rate, peakMB(log.pid))
+	}
 	log.stop()
 	row("disk", "%.2f times the statements' bytes", float64(fixture.Must(os.Stat(log.path("log.db"))).Size())/float64(statementBytes))
 	start := time.Now()
@@ -102,8 +105,10 @@ func timeReads(log *logserver, load workload, size int, chain *memory.Chain) {
 		row("route "+path, "%s", milliseconds(slowestMedian(log, path, bearers[0])))
 	}
 	row("first public audit", "%v", log.logctl("audit", "--state", "audit.json"))
-	replay := log.logctl("audit", "--state", "audit.json", "--replay", "--key", "admin.jwk")
-	row("full replay", "%.0f entries/s, %v", replay.rate(size), replay)
+	for _, state := range []string{"audit.json", "second.json", "third.json"} {
+		log.logctl("audit", "--state", state)
+		rated("full replay", size, log.logctl("audit", "--state", state, "--replay", "--key", "admin.jwk"))
+	}
 	row("audit and replay with nothing new", "%v", log.logctl("audit", "--state", "audit.json", "--replay", "--key", "admin.jwk"))
 	row("first mirror", "%v", log.logctl("audit", "--state", "audit.json", "--mirror", "mirror"))
 	row("logserver check", "%v", log.run(log.workspace.path("logserver"), "check", "--data", "."))
