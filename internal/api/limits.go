@@ -21,7 +21,7 @@ import (
 // clients that ignore Retry-After from spending the CPU on refusals.
 const (
 	maxConnections = 16_384
-	maxStatements  = 3000
+	maxStatements  = 2048
 	maxBodyBytes   = 32 << 20
 	maxReads       = 16
 	// A body this small is covered by its connection's share of memory.
