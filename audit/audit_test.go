@@ -259,7 +259,7 @@ func TestTwoClientsShownDifferentHistories(t *testing.T) {
 		return path
 	}
 	fixture.Check(t, check(save(shared.Encode())))
-	fixture.Check(t, check(save(bytes.ReplaceAll(l.Log.Snapshot().Checkpoint, []byte("\n"), []byte("\r\n")))))
+	fixture.Check(t, check(save(bytes.ReplaceAll(l.Log.Snapshot().Checkpoint, []byte("\n"), []byte(" \r\n")))))
 	confirmed(t, l, caught(t, check(save(theirReceipt.Encode())), 20, "fork"), verify.Fork)
 	confirmed(t, l, caught(t, check(theirs.StateFile), 20, "fork"), verify.Fork)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -20,6 +21,9 @@ import (
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
+// lineEnd is how a checkpoint's lines may end after mail or an editor.
+var lineEnd = regexp.MustCompile(`[ \t]*(\r\n|\r|\n)`)
+
 // ReadHeads returns the heads that a log signed in a file: a statement with its
 // receipts, a checkpoint, or another auditor's state.
 func ReadHeads(ctx context.Context, path string, key *receipts.LogKey) ([]Head, error) {
@@ -30,7 +34,7 @@ func ReadHeads(ctx context.Context, path string, key *receipts.LogKey) ([]Head, 
 		head, _, err := loadState(path, key)
 		return []Head{head}, err
 	} else if !sign1.Sniff(data) {
-		checkpoint := append(bytes.TrimSpace(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))), '\n')
+		checkpoint := append(lineEnd.ReplaceAll(bytes.TrimSpace(data), []byte("\n")), '\n')
 		tree, err := key.OpenCheckpoint(checkpoint)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
