@@ -28,8 +28,10 @@ func check(ctx context.Context, db sqldb.Reader, key *receipts.LogKey) (receipts
 		return receipts.Tree{}, err
 	} else if err := latest.checkSignature(key); err != nil {
 		return receipts.Tree{}, err
-	} else if err := index.Check(ctx, db); err != nil {
+	} else if err := index.Check(ctx, db); errors.Is(err, sqldb.ErrCorrupt) {
 		return receipts.Tree{}, fmt.Errorf("%w; `logserver reindex` rebuilds the index", err)
+	} else if err != nil {
+		return receipts.Tree{}, err
 	}
 	var e edge
 	return latest.Tree, walk(ctx, db, 0, latest.Size, func(entries []Stored, heads []*Head) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strings"
 
 	"github.com/capsulelog/capsulelog/log/index"
@@ -21,7 +22,11 @@ func Backup(ctx context.Context, database, destination string, key *receipts.Log
 	} else if err := errors.Join(db.Backup(ctx, destination), db.Close()); err != nil {
 		return receipts.Tree{}, err
 	}
-	return Check(ctx, destination, key)
+	tree, err := Check(ctx, destination, key)
+	if err != nil { // it must not pass for a good one, and may still be the best there is
+		return receipts.Tree{}, errors.Join(fmt.Errorf("%w; the copy is kept as %s.failed", err, destination), os.Rename(destination, destination+".failed"))
+	}
+	return tree, nil
 }
 
 // Copy copies a log into an empty database and checks the copy, in one

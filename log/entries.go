@@ -43,10 +43,13 @@ func readEntries(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes
 		entries = append(entries, s)
 		return nil
 	}, "SELECT id, checksum, statement FROM entries WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(to))
-	if next := from + uint64(len(entries)); errors.Is(err, sqldb.ErrCorrupt) {
-		err = fmt.Errorf("%w: entry %d", sqldb.ErrCorrupt, next)
-	} else if err == nil && next < to {
-		err = fmt.Errorf("%w: entry %d is missing", sqldb.ErrCorrupt, next)
+	switch next := from + uint64(len(entries)); {
+	case next == to: // SQLite looks one row past the range, where it may meet a bad page
+		return entries, nil
+	case errors.Is(err, sqldb.ErrCorrupt):
+		return entries, fmt.Errorf("%w, at entry %d", err, next)
+	case err == nil:
+		return entries, fmt.Errorf("%w: entry %d is missing", sqldb.ErrCorrupt, next)
 	}
 	return entries, err
 }
@@ -66,13 +69,15 @@ func endWithin(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes i
 		}
 		return nil
 	}, "SELECT length(statement) FROM entries WHERE position >= ? AND position < ? ORDER BY position", int64(from), int64(to))
-	switch {
+	switch _, inTransaction := db.(*sqldb.Tx); {
 	case errors.Is(err, errEnough):
 		return end, nil
-	case errors.Is(err, sqldb.ErrCorrupt): // reading up to it names the entry
-		return min(end+1, to), nil
+	case !errors.Is(err, sqldb.ErrCorrupt):
+		return to, err
+	case inTransaction: // which can read no more
+		return 0, fmt.Errorf("%w, at entry %d", err, end)
 	}
-	return to, err
+	return min(end+1, to), nil // the entries before the damage are still good
 }
 
 // walk visits the entries in [from, to) in runs, each with its first head.

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/log/sqldb"
@@ -311,5 +312,17 @@ func TestADamagedSQLitePageNamesItsFirstEntry(t *testing.T) {
 	entries, err := l.Snapshot().Entries(t.Context(), 0, 600, 1<<20)
 	if !errors.Is(err, sqldb.ErrCorrupt) || len(entries) != first || !strings.HasSuffix(err.Error(), fmt.Sprint("entry ", first)) {
 		t.Errorf("got %d entries and %v, want %d", len(entries), err, first)
+	}
+	fixture.Must(l.Snapshot().Entry(t.Context(), uint64(first-1)))
+}
+
+func TestABackupThatFailsItsCheckIsSetAside(t *testing.T) {
+	config, backup := newConfig(t, filepath.Join(t.TempDir(), "log.db")), filepath.Join(t.TempDir(), "backup.db")
+	l, _ := openLog(t, config)
+	grow(t, l, "entry", 10)
+	tamper(t, l, "DELETE FROM index_records WHERE position = 7")
+	_, err := Backup(t.Context(), config.Database, backup, config.Key)
+	if !errors.Is(err, sqldb.ErrCorrupt) || files.Exists(backup) || !files.Exists(backup+".failed") {
+		t.Errorf("Backup gave %v", err)
 	}
 }

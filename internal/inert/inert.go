@@ -46,7 +46,8 @@ func Lines(s string) string { return escape(s, '\n') }
 // truth value or an error, in its English spellings.
 var converted = regexp.MustCompile(`(?i)^\s*(?:true\s*|false\s*|#.*|` + numberParts + `\p{Nd}(?:\p{Nd}|` + numberParts + `)*)$`)
 
-const numberParts = `(?:[\s.,:/()%e+\-\p{Sc}]|[ap]m|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})*`
+const numberParts = `(?:[\p{Zs}.,:/()%e+\-\p{Sc}]|[ap]m|jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|` +
+	`aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)*`
 
 // Cell is Text for CSV. An apostrophe keeps a spreadsheet from running the cell
 // as a formula, or converting it. Where lists are separated by semicolons, each

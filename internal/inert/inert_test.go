@@ -32,7 +32,7 @@ func TestCell(t *testing.T) {
 	for input, want := range map[string]string{
 		"": "", "acme": "acme", "12ab": "12ab", "=1+1": "'=1+1", "\u00a0@x": "'\u00a0@x", "-1": "'-1", "＝1": "'＝1", "12e34": "'12e34", "\t=1": `\u0009=1`,
 		"a;=1+1": "a;'=1+1", `a; "@x`: `a;' "@x`, "a;b;": "a;b;", "TRUE": "'TRUE", "50%": "'50%", "$5": "'$5", "(5)": "'(5)", "SEPT2": "'SEPT2", "1-Jan": "'1-Jan",
-		"3 pm": "'3 pm", "#N/A": "'#N/A", "may": "may", "pay-1": "pay-1", "2026-12-01T09:00:00Z": "2026-12-01T09:00:00Z",
+		"3 pm": "'3 pm", "#N/A": "'#N/A", "may": "may", "decision-1": "decision-1", "\u00a012": "'\u00a012", "2026-12-01T09:00:00Z": "2026-12-01T09:00:00Z",
 	} {
 		if got := Cell(input); got != want {
 			t.Errorf("Cell(%q) = %q, want %q", input, got, want)

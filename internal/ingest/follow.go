@@ -88,7 +88,9 @@ func (f *follower) drain(ctx context.Context, path string) error {
 	}
 	for {
 		items, after, err := readNew(path, f.positions[name])
-		if err != nil {
+		if errors.Is(err, os.ErrNotExist) {
+			return nil // it is being replaced
+		} else if err != nil {
 			return err
 		} else if after == f.positions[name] {
 			f.drained[name] = info
@@ -135,9 +137,7 @@ func LedgerFiles(ledger string) []string {
 // for the next call.
 func readNew(path string, at position) ([]input.Item, position, error) {
 	file, err := os.Open(path)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, at, nil
-	} else if err != nil {
+	if err != nil {
 		return nil, at, err
 	}
 	defer file.Close()

@@ -23,13 +23,16 @@ func Stored(ctx context.Context, db sqldb.Reader) (size uint64, err error) {
 	return size, err
 }
 
-// Check reads every row of a database's index against its checksum.
+// Check reads every row of a database's index against its checksum, and finds gaps between records.
 func Check(ctx context.Context, db sqldb.Reader) error {
 	for _, table := range []*sqldb.Table{&Records, &Segments, &Buckets} {
 		// A few at a time, since a query has a time limit.
 		for from, more := uint64(0), true; more; {
 			more = false
 			if err := db.Each(ctx, checked(table, func(position uint64, _ []byte) error {
+				if table == &Records && position != from {
+					return missing(table, from)
+				}
 				from, more = position+1, true
 				return nil
 			}), "SELECT position, data FROM "+table.Name+" WHERE position >= ? ORDER BY position LIMIT 1000", int64(from)); err != nil {
@@ -85,7 +88,11 @@ func readRow(ctx context.Context, db sqldb.Reader, table *sqldb.Table, position 
 		return nil
 	})
 	if err == nil && !found {
-		err = fmt.Errorf("%w: row %d of %s is missing", sqldb.ErrCorrupt, position, table.Name)
+		err = missing(table, position)
 	}
 	return data, err
+}
+
+func missing(table *sqldb.Table, position uint64) error {
+	return fmt.Errorf("%w: row %d of %s is missing", sqldb.ErrCorrupt, position, table.Name)
 }
