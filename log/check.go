@@ -29,7 +29,7 @@ func check(ctx context.Context, db sqldb.Reader, key *receipts.LogKey) (receipts
 	} else if err := latest.checkSignature(key); err != nil {
 		return receipts.Tree{}, err
 	} else if err := index.Check(ctx, db); errors.Is(err, sqldb.ErrCorrupt) {
-		return receipts.Tree{}, fmt.Errorf("%w; `logserver reindex` rebuilds the index", err)
+		return receipts.Tree{}, adviseReindex(err)
 	} else if err != nil {
 		return receipts.Tree{}, err
 	}

@@ -150,7 +150,7 @@ func (l *Log) loadTree(ctx context.Context, saved receipts.Tree) (err error) {
 func (l *Log) loadIndex(ctx context.Context) (err error) {
 	s := *l.Snapshot()
 	if s.index, err = index.New(l.config.SegmentSize).Sync(ctx, l.db, s.Size); err != nil {
-		return fmt.Errorf("%w; `logserver reindex` rebuilds the index", err)
+		return adviseReindex(err)
 	}
 	l.snapshot.Store(&s)
 	return nil

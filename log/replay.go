@@ -67,6 +67,10 @@ func Replay(ctx context.Context, db *sqldb.DB, ix *index.Index, entries []Replay
 	return batch.Committed(ctx, db)
 }
 
+func adviseReindex(err error) error {
+	return fmt.Errorf("%w; `logserver reindex` rebuilds the index", err)
+}
+
 // Reindex rebuilds the index from the entries, and resumes if it was
 // interrupted. newPreparer gets the log, and the part of the index that is done.
 func Reindex(ctx context.Context, config Config, newPreparer func(*Snapshot, index.View) (Preparer, error)) (_ receipts.Tree, err error) {

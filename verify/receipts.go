@@ -18,13 +18,18 @@ type Quorum interface {
 // Leaves returns what a receipt of a statement may prove: its entry id, and for
 // a ledger checkpoint also the leaf that POST /checkpoints gives it.
 func Leaves(s *statement.Statement) []receipts.Hash {
-	leaves := []receipts.Hash{s.ID()}
+	var checkpoint *ledger.Checkpoint
 	if s.ContentType == statement.TypeLedger {
-		if checkpoint, _ := ledger.Parse(s); checkpoint != nil {
-			leaves = append(leaves, checkpoint.StampID())
-		}
+		checkpoint, _ = ledger.Parse(s)
 	}
-	return leaves
+	return leavesOf(s.ID(), checkpoint)
+}
+
+func leavesOf(id receipts.Hash, checkpoint *ledger.Checkpoint) []receipts.Hash {
+	if checkpoint == nil {
+		return []receipts.Hash{id}
+	}
+	return []receipts.Hash{id, checkpoint.StampID()}
 }
 
 // checkReceipts passes if any receipt holds under any trusted key, since a
@@ -40,7 +45,7 @@ func (v *Verifier) checkReceipts(r *Report) {
 	if len(v.LogKeys) == 0 {
 		return
 	}
-	leaves := Leaves(r.Statement)
+	leaves := leavesOf(r.EntryID, r.Content.Ledger)
 	var failures []error
 	for _, receipt := range r.Statement.Receipts {
 		for _, key := range v.LogKeys {

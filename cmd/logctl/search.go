@@ -92,13 +92,16 @@ func (c searchCommand) Run(ctx context.Context, g *globals) error {
 	}
 	first := true
 	rest, err := log.SearchAll(ctx, parameters, c.Cursor, c.Limit, func(hits []client.Hit) error {
-		for i := 0; out != "" && i < len(hits); i++ {
-			if _, err := out.Save(hits[i].Report.Statement, hits[i].ID); err != nil {
-				return err
+		for _, hit := range hits {
+			if out != "" {
+				if _, err := out.Save(hit.Report.Statement, hit.ID); err != nil {
+					return err
+				}
 			}
 		}
-		defer func() { first = false }()
-		return write(g, hits, first)
+		err := write(g, hits, first)
+		first = false
+		return err
 	})
 	if rest != "" {
 		warn("there are more; go on with --cursor=%s", rest)

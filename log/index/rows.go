@@ -15,6 +15,8 @@ var (
 	Records  = sqldb.Table{Name: "index_records", Columns: []string{"position", "data"}}
 	Segments = sqldb.Table{Name: "index_segments", Columns: []string{"position", "data"}}
 	Buckets  = sqldb.Table{Name: "index_buckets", Columns: []string{"position", "data"}}
+
+	Tables = []*sqldb.Table{&Records, &Segments, &Buckets}
 )
 
 // Stored returns the number of records in a database.
@@ -25,7 +27,7 @@ func Stored(ctx context.Context, db sqldb.Reader) (size uint64, err error) {
 
 // Check reads every row of a database's index against its checksum, and finds gaps between records.
 func Check(ctx context.Context, db sqldb.Reader) error {
-	for _, table := range []*sqldb.Table{&Records, &Segments, &Buckets} {
+	for _, table := range Tables {
 		// A few at a time, since a query has a time limit.
 		for from, more := uint64(0), true; more; {
 			more = false
@@ -45,7 +47,7 @@ func Check(ctx context.Context, db sqldb.Reader) error {
 
 // Clear deletes a database's index.
 func Clear(ctx context.Context, tx *sqldb.Tx) error {
-	for _, table := range []*sqldb.Table{&Records, &Segments, &Buckets} {
+	for _, table := range Tables {
 		if err := tx.Exec(ctx, "DELETE FROM "+table.Name); err != nil {
 			return err
 		}
