@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -394,5 +395,58 @@ func TestAnHonestLogIsNotAccused(t *testing.T) {
 		if _, accused := errors.AsType[*audit.Misbehaviour](err); err == nil || accused {
 			t.Errorf("got %v, want an audit that could not be done", err)
 		}
+	}
+}
+
+func TestProgressAndAStarAuditorsCompleteReplay(t *testing.T) {
+	l, agent := start(t)
+	a := auditor(t, l.Client(l.Auditor("*")))
+	fill(l, agent, "a", 1200)
+	var steps []string
+	a.Progress = func(stage string, done, total uint64) {
+		steps = append(steps, fmt.Sprint(stage, " ", done, "/", total))
+	}
+	if r := fixture.Must(a.Audit(t.Context())); !r.Replay.Complete || !slices.Equal(steps, []string{"tiles 1200/1200", "replay 1000/1200", "replay 1200/1200"}) {
+		t.Errorf("got %+v after %v", r.Replay, steps)
+	}
+}
+
+func TestAnInterruptedMirrorKeepsItsCheckpoint(t *testing.T) {
+	l, agent := start(t)
+	a := auditor(t, l.Client(nil))
+	a.Mirror = t.TempDir()
+	before := fixture.Must(a.Audit(t.Context()))
+	fill(l, agent, "a", 600)
+	fixture.Check(t, os.MkdirAll(filepath.Join(a.Mirror, "tile/0/001/in-the-way"), 0o755))
+	if _, err := a.Audit(t.Context()); err == nil {
+		t.Fatal("a tile could not be written, yet the mirror succeeded")
+	}
+	if got, err := auditor(t, fixture.Must(client.New(a.Mirror, l.Key))).Audit(t.Context()); err != nil || got.Root != before.Root {
+		t.Errorf("the mirror now gives %+v, %v", got, err)
+	}
+}
+
+func TestSearchTakesNothingOnTheLogsWord(t *testing.T) {
+	l, agent := start(t)
+	l.Add(agent, fixture.Capsule("real"))
+	search := func(change func(*wire.Hit)) ([]client.Hit, error) {
+		hits, _, err := lying(t, l, func(_ string, answer *testlog.Answer) {
+			var page wire.Page
+			fixture.Must(0, json.Unmarshal(answer.Body, &page))
+			change(&page.Entries[0])
+			answer.Body = fixture.Must(json.Marshal(page))
+		}).Search(t.Context(), url.Values{"action_id": {"real"}}, "")
+		return hits, err
+	}
+	if hits, err := search(func(hit *wire.Hit) { hit.ActionID, hit.Index = "invented", 9 }); err != nil || hits[0].ActionID != "real" || hits[0].Index != 2 {
+		t.Errorf("with invented fields: %+v, %v", hits, err)
+	}
+	_, err := search(func(hit *wire.Hit) {
+		unlogged := testlog.Sign(agent, fixture.Capsule("unlogged"))
+		unlogged.Receipts = fixture.Must(statement.Parse(hit.Statement)).Receipts
+		hit.Statement = unlogged.Encode()
+	})
+	if !errors.Is(err, client.ErrUnverified) {
+		t.Errorf("with another entry's receipt: %v", err)
 	}
 }
