@@ -2,13 +2,19 @@ package integration
 
 import (
 	"crypto/ed25519"
+	"crypto/rand"
 	"encoding/pem"
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	formats "github.com/transparency-dev/formats/note"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/mod/sumdb/note"
 
@@ -106,4 +112,165 @@ func TestAnIndependentWitness(t *testing.T) {
 		t.Errorf("the fork is placed at entry %d", found.Index)
 	}
 	fork.logctl(1, "receipt", "--size", "latest", second).says("no head")
+}
+
+// cosigner is a witness's key.
+type cosigner struct {
+	signer      note.Signer
+	verifierKey string
+}
+
+func ed25519Cosigner(name string) cosigner {
+	private, public, _ := note.GenerateKey(rand.Reader, name)
+	return cosigner{fixture.Must(formats.NewSignerForCosignatureV1(private)), fixture.Must(formats.VKeyToCosignatureV1(public))}
+}
+
+func mldsaCosigner(name string) cosigner {
+	private, public, _ := formats.GenerateMLDSAKey(name)
+	return cosigner{fixture.Must(formats.NewSignerForCosignatureV1(private)), public}
+}
+
+// cosign returns the signature line for a note's text.
+func (c cosigner) cosign(text string) string {
+	signed := fixture.Must(note.Sign(&note.Note{Text: text}, c.signer))
+	return string(signed[len(text)+1:])
+}
+
+// serveWitness answers each signed checkpoint that is sent to the URL that it returns.
+func serveWitness(t *testing.T, answer func(checkpoint string) string) string {
+	routes := http.NewServeMux()
+	routes.HandleFunc("POST /add-checkpoint", func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return // the log had its quorum, and hung up
+		}
+		_, checkpoint, _ := strings.Cut(string(body), "\n\n")
+		_, _ = io.WriteString(w, answer(checkpoint))
+	})
+	witness := httptest.NewServer(routes)
+	t.Cleanup(witness.Close)
+	return witness.URL
+}
+
+// cosignedBy is a witness that cosigns everything, with each of its keys.
+func cosignedBy(cosigners ...cosigner) func(checkpoint string) string {
+	return func(checkpoint string) (lines string) {
+		text, _, _ := strings.Cut(checkpoint, "\n\n")
+		for _, c := range cosigners {
+			lines += c.cosign(text + "\n")
+		}
+		return lines
+	}
+}
+
+func policyFlag(sh *shell, lines ...string) string {
+	return "--witness-policy=" + sh.write("policy.txt", []byte(strings.Join(lines, "\n")+"\n"))
+}
+
+// witnessedCapsule registers a capsule, and returns its file with a cosigned checkpoint.
+func witnessedCapsule(srv *server) string {
+	srv.agent()
+	doc := fixture.Capsule("witnessed")
+	srv.logctl(0, "register", "--key", "agent.jwk", "--out", "out", srv.ledger("ledger.jsonl", doc))
+	file := "out/" + doc.ID() + ".cose"
+	srv.logctl(0, "receipt", "--witnessed", "--retry-for", "90s", file)
+	return file
+}
+
+func TestBothCommandsFollowTheWitnessPolicy(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	sh.run(0, "logserver", "init")
+	logKey := strings.TrimSpace(string(sh.read("data/log.vkey")))
+	_, otherLog, _ := note.GenerateKey(rand.Reader, "other.example")
+	a, b := ed25519Cosigner("a.example"), ed25519Cosigner("b.example")
+	url := serveWitness(t, cosignedBy(a))
+	lineA, lineB := "witness a "+a.verifierKey+" "+url, "witness b "+b.verifierKey+" "+url
+	offlineA := "witness a " + a.verifierKey
+
+	srv := sh.serve("data", policyFlag(sh, "log "+logKey, lineA, "quorum a"))
+	file := witnessedCapsule(srv)
+	srv.logctl(0, "verify", file, policyFlag(sh, offlineA, "quorum a"))
+	srv.logctl(0, "verify", file, policyFlag(sh, "\ufefflog "+otherLog+"\r", "log "+logKey+"\r", offlineA+" # ours\r", "quorum a\r"))
+	srv.logctl(1, "verify", file, policyFlag(sh, lineA, lineB, "group g 2 a b", "quorum g")).says("quorum_not_met")
+	srv.logctl(1, "verify", file, policyFlag(sh, "log "+otherLog, lineA, "quorum a")).says("quorum_not_met")
+	srv.logctl(1, "audit", "--state", "audit.json", policyFlag(sh, "log "+otherLog, lineA, "quorum a")).says("lacks the witnesses' quorum")
+	srv.kill()
+
+	// The port is busy, so a server that wrongly accepts a policy exits too, with another message.
+	refusal := func(args ...string) outcome {
+		return sh.run(2, "logserver", append(args, "--listen", strings.TrimPrefix(url, "http://"))...)
+	}
+	for want, lines := range map[string][]string{
+		"line 2: the same public key is on line 1":  {lineA, "witness again " + a.verifierKey, "group g 2 a again", "quorum g"},
+		`line 2: "a" is already a member on line 2`: {lineA, "group g 2 a a", "quorum g"},
+		`line 4: "a" is already a member on line 3`: {lineA, lineB, "group x any a b", "group y any a", "group g all x y", "quorum g"},
+		"line 4: a policy has one quorum":           {lineA, lineB, "quorum b", "quorum a"},
+		"line 2: a threshold of 0":                  {lineA, "group g 0 a", "quorum g"},
+		`line 1: "quorum none" is met with no`:      {"quorum none"},
+	} {
+		policy := policyFlag(sh, lines...)
+		srv.logctl(2, "verify", file, policy).says("policy.txt: " + want)
+		refusal(policy).says("policy.txt: " + want)
+	}
+	refusal(policyFlag(sh, "log "+otherLog, lineA, "quorum a")).says("no log line lists this log", logKey)
+	refusal(policyFlag(sh, "log "+otherLog, lineA, "quorum a"), "--read-only").says("no log line lists this log")
+	refusal(policyFlag(sh, "witness self "+logKey+" "+url, "quorum self")).says("line 1", "its own witness")
+	refusal(policyFlag(sh, offlineA, "quorum a")).says("cannot meet the quorum", "line 1")
+	refusal(policyFlag(sh, "log "+logKey, lineA, "quorum a"), "--data", "new").says("logserver init")
+	if files.Exists(sh.path("new")) {
+		t.Error("a refused policy left a new log behind")
+	}
+
+	// A stored checkpoint is judged by today's policy. A reader needs no URLs.
+	reader := sh.serve("data", "--read-only", policyFlag(sh, offlineA, "quorum a"))
+	if status := reader.status("/checkpoint"); status != http.StatusOK {
+		t.Errorf("under the policy that it met, the stored checkpoint gave %d", status)
+	}
+	reader.kill()
+	stricter := sh.serve("data", policyFlag(sh, lineA, lineB, "group g all a b", "quorum g"))
+	eventually(t, "the server to ask in vain", func() bool { return strings.Contains(stricter.String(), "did not cosign") })
+	if status := stricter.status("/checkpoint"); status != http.StatusServiceUnavailable {
+		t.Errorf("with one cosignature of two, /checkpoint gave %d", status)
+	}
+}
+
+func TestAWitnessWithTwoKeysAtOneURL(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	classical, postQuantum := ed25519Cosigner("w.example"), mldsaCosigner("w.example")
+	url := serveWitness(t, cosignedBy(classical, postQuantum))
+	policy := policyFlag(sh,
+		"witness classical "+classical.verifierKey+" "+url,
+		"witness pq "+postQuantum.verifierKey+" "+url,
+		"group hybrid all classical pq",
+		"quorum hybrid")
+	srv := sh.serve("data", policy)
+	srv.logctl(0, "verify", policy, "--require", "anchored,witnesses", witnessedCapsule(srv))
+}
+
+func TestAFaultyWitnessCannotSpoilTheQuorum(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	faulty, sound := ed25519Cosigner("faulty.example"), ed25519Cosigner("sound.example")
+	// It signs the checkpoint together with the log's signature.
+	var answers atomic.Int32
+	faultyURL := serveWitness(t, func(checkpoint string) string {
+		answers.Add(1)
+		return "\n" + faulty.cosign(checkpoint)
+	})
+	soundURL := serveWitness(t, func(checkpoint string) string {
+		time.Sleep(200 * time.Millisecond) // so that the bad answer is the first
+		return cosignedBy(sound)(checkpoint)
+	})
+	policy := policyFlag(sh,
+		"witness faulty "+faulty.verifierKey+" "+faultyURL,
+		"witness sound "+sound.verifierKey+" "+soundURL,
+		"group either any faulty sound",
+		"quorum either")
+	srv := sh.serve("data", policy)
+	srv.logctl(0, "verify", policy, "--require", "anchored,witnesses", witnessedCapsule(srv))
+	if answers.Load() == 0 {
+		t.Error("the faulty witness was never asked")
+	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/log/sqldb"
 	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify/witness"
 )
 
 var (
@@ -49,7 +50,7 @@ type Config struct {
 	// Signer is nil for a read-only server.
 	Signer *receipts.Signer
 	// Witnesses, if set, must cosign a head before Checkpoint returns it.
-	Witnesses *tessera.WitnessGroup
+	Witnesses *witness.Policy
 
 	Logger      *slog.Logger     // default: slog.Default
 	Now         func() time.Time // default: time.Now

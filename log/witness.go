@@ -1,15 +1,19 @@
 package log
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/transparency-dev/tessera"
+	"golang.org/x/mod/sumdb/note"
 
 	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/verify/witness"
 )
 
 const witnessInterval = time.Second
@@ -51,11 +55,13 @@ func (l *Log) Checkpoint(ctx context.Context) ([]byte, error) {
 }
 
 func (l *Log) checkpoint(s *Snapshot) ([]byte, error) {
-	if state := l.Witnesses(); state != nil && state.Checkpoint == nil {
+	state := l.Witnesses()
+	switch {
+	case state != nil && state.Checkpoint == nil:
 		return nil, ErrNotWitnessed
-	} else if state != nil {
+	case state != nil:
 		return state.Checkpoint, nil
-	} else if s.Size == 0 {
+	case s.Size == 0:
 		return nil, ErrNotFound
 	}
 	return s.Checkpoint, nil
@@ -64,19 +70,10 @@ func (l *Log) checkpoint(s *Snapshot) ([]byte, error) {
 // witness runs beside registration and follows committed heads, so a slow or
 // absent witness delays only the checkpoint.
 func (l *Log) witness(ctx context.Context) {
-	var cosign func(ctx context.Context, size uint64, root []byte) ([]byte, error)
-	if l.config.Signer != nil {
-		client := &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-		cosign = tessera.NewAppendOptions().WithCheckpointSigner(l.config.Signer.Checkpoints()).
-			WithWitnesses(*l.config.Witnesses, nil).CheckpointPublisher(driver{l}, client)
-	}
 	every(ctx, witnessInterval, func() {
 		err := l.loadWitnessed(ctx)
-		if s := l.Snapshot(); err == nil && cosign != nil && s.Size > l.witnessed.Load().Size && l.halted() == nil {
-			var checkpoint []byte
-			if checkpoint, err = cosign(ctx, s.Size, s.Root[:]); err == nil {
-				err = l.storeWitnessed(ctx, s.Size, checkpoint)
-			}
+		if err == nil && l.config.Signer != nil {
+			err = l.gatherCosignatures(ctx)
 		}
 		l.updateWitnessed(func(state *WitnessState) {
 			if err != nil && state.Err == nil && ctx.Err() == nil {
@@ -85,6 +82,61 @@ func (l *Log) witness(ctx context.Context) {
 			state.Err = err
 		})
 	})
+}
+
+// gatherCosignatures asks the witnesses about the newest head, unless they have
+// cosigned it, and stores the checkpoint once it meets the policy.
+func (l *Log) gatherCosignatures(ctx context.Context) error {
+	s := l.Snapshot()
+	signing := l.halted() == nil
+	if !signing || s.Size <= l.witnessed.Load().Size {
+		return nil
+	}
+	endpoints, err := l.config.Witnesses.Endpoints()
+	if err != nil {
+		return err
+	}
+	group := tessera.NewWitnessGroup(1, tesseraPolicy{l.config.Witnesses, endpoints})
+	options := tessera.NewAppendOptions().WithCheckpointSigner(l.config.Signer.Checkpoints()).WithWitnesses(group, nil)
+	client := &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	checkpoint, err := options.CheckpointPublisher(driver{l}, client)(ctx, s.Size, s.Root[:])
+	if err != nil {
+		return err
+	}
+	return l.storeWitnessed(ctx, s.Size, checkpoint)
+}
+
+// tesseraPolicy lets Tessera speak to the witnesses, while our policy decides
+// when enough of them have answered.
+type tesseraPolicy struct {
+	policy    *witness.Policy
+	endpoints []witness.Endpoint
+}
+
+func (t tesseraPolicy) Satisfied(checkpoint []byte) bool { return t.policy.Satisfied(checkpoint) }
+
+func (t tesseraPolicy) Endpoints() map[string]note.Verifier {
+	verifiers := make(map[string]note.Verifier)
+	for i, endpoint := range t.endpoints {
+		address := endpoint.URL.JoinPath("add-checkpoint")
+		// Tessera keeps one key for each URL, but a witness may have several.
+		// A fragment tells them apart, and is never sent.
+		if verifiers[address.String()] != nil {
+			address.Fragment = strconv.Itoa(i)
+		}
+		verifiers[address.String()] = answerVerifier{endpoint.Verifier}
+	}
+	return verifiers
+}
+
+// answerVerifier checks a witness's answer, which Tessera appends to the signed
+// checkpoint. A blank line in the answer would turn all before it into the text
+// to verify. Tessera would then keep a signature that is bad for the checkpoint
+// itself, and one such witness could spoil the others' quorum.
+type answerVerifier struct{ note.Verifier }
+
+func (v answerVerifier) Verify(text, signature []byte) bool {
+	return !bytes.Contains(text, []byte("\n\n")) && v.Verifier.Verify(text, signature)
 }
 
 func (l *Log) storeWitnessed(ctx context.Context, size uint64, checkpoint []byte) error {

@@ -7,14 +7,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/transparency-dev/tessera"
-
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/witness"
 )
 
 // globals are the flags of every command, and its output.
@@ -86,11 +85,11 @@ func (f witnessFlag) quorum() (verify.Quorum, error) {
 	if f.WitnessPolicy == "" {
 		return nil, nil
 	}
-	group, err := files.Parse(f.WitnessPolicy, tessera.NewWitnessGroupFromPolicy)
-	if err == nil && group.Satisfied(nil) {
-		err = fmt.Errorf("%s: its quorum is met with no cosignature at all", f.WitnessPolicy)
+	policy, err := files.Parse(f.WitnessPolicy, witness.Parse)
+	if err != nil {
+		return nil, err
 	}
-	return group, err
+	return policy, nil
 }
 
 type signingFlags struct {

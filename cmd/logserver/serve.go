@@ -7,16 +7,17 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"time"
-
-	"github.com/transparency-dev/tessera"
 
 	"github.com/capsulelog/capsulelog/internal/api"
 	"github.com/capsulelog/capsulelog/internal/datadir"
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/web"
 	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/verify/witness"
 )
 
 const shutdownGrace = 20 * time.Second
@@ -31,11 +32,10 @@ type serveCommand struct {
 
 func (c *serveCommand) Run(ctx context.Context, folder datadir.Folder) (err error) {
 	if c.WitnessPolicy != "" {
-		witnesses, err := files.Parse(c.WitnessPolicy, tessera.NewWitnessGroupFromPolicy)
+		folder.Config.Witnesses, err = c.witnessPolicy(folder)
 		if err != nil {
 			return err
 		}
-		folder.Config.Witnesses = &witnesses
 	}
 	scheme, tlsConfig := "http", (*tls.Config)(nil)
 	if c.TLSCert != "" {
@@ -90,6 +90,43 @@ func (c *serveCommand) Run(ctx context.Context, folder datadir.Folder) (err erro
 		return server.Close()
 	}
 	return nil
+}
+
+// witnessPolicy reads the policy, and refuses one that this server could never
+// meet. It runs before the log is opened, so that a refusal leaves no new log behind.
+func (c *serveCommand) witnessPolicy(folder datadir.Folder) (*witness.Policy, error) {
+	policy, err := files.Parse(c.WitnessPolicy, witness.Parse)
+	if err != nil {
+		return nil, err
+	}
+	// A read-only server asks no witness: it serves what a writer has gathered.
+	if !c.ReadOnly {
+		if _, err := policy.Endpoints(); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.WitnessPolicy, err)
+		}
+	}
+	key, err := c.logKey(folder)
+	switch {
+	case errors.Is(err, os.ErrNotExist) && policy.ListsLogs():
+		return nil, fmt.Errorf("%s must list this log, which has no key here (logserver init makes a new log): %w", c.WitnessPolicy, err)
+	case errors.Is(err, os.ErrNotExist):
+		return policy, nil // opening the log makes a new key, or says why not
+	case err != nil:
+		return nil, err
+	}
+	if err := policy.CheckLog(key); err != nil {
+		return nil, fmt.Errorf("%s: %w", c.WitnessPolicy, err)
+	}
+	return policy, nil
+}
+
+// logKey returns the key that the log will be opened with.
+func (c *serveCommand) logKey(folder datadir.Folder) (*receipts.LogKey, error) {
+	if c.ReadOnly {
+		return folder.PublicKey()
+	}
+	config, err := folder.Writer()
+	return config.Key, err
 }
 
 func welcome(folder datadir.Folder, registrar *register.Registrar, url string) {
