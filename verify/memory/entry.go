@@ -39,7 +39,7 @@ type Entry struct {
 	Quarantined   bool   `json:"quarantined,omitzero"`
 	// A quarantine or a release: the seq of a write.
 	Write uint64 `json:"write,omitzero"`
-	// A decision.
+	// A decision. One that is made before its action has an id omits ActionID.
 	ActionID     string   `json:"action_id,omitempty"`
 	InfluencedBy []uint64 `json:"influenced_by,omitempty"`
 }
@@ -70,6 +70,8 @@ func parseEntry(line []byte) (e Entry, digest keys.Digest, err error) {
 		return e, digest, errors.New("a number is not an exact integer")
 	} else if holdsNull(doc) || json.Unmarshal(line, &e, json.RejectUnknownMembers(true)) != nil {
 		return e, digest, errors.New("a member is unknown or has the wrong type")
+	} else if e.ActionID == "" && doc.Get("action_id") != nil {
+		return e, digest, errors.New("action_id must not be empty")
 	} else if salt, err := keys.DecodeBase64(e.Salt); err != nil || len(salt) < saltSize {
 		return e, digest, fmt.Errorf("salt must be the base64url of at least %d bytes", saltSize)
 	}
@@ -99,8 +101,8 @@ func (e *Entry) check(seq uint64, isWrite func(seq uint64) bool) error {
 			return fmt.Errorf("a %s names an earlier write, and nothing else", e.Kind)
 		}
 	case e.Kind == Decision:
-		if e.ActionID == "" || writes || e.Write != 0 || slices.ContainsFunc(e.InfluencedBy, func(n uint64) bool { return !isWrite(n) }) {
-			return errors.New("a decision has an action_id and names earlier writes, and nothing else")
+		if writes || e.Write != 0 || slices.ContainsFunc(e.InfluencedBy, func(n uint64) bool { return !isWrite(n) }) {
+			return errors.New("a decision names earlier writes and perhaps an action_id, and nothing else")
 		}
 	default:
 		return errors.New("kind must be write, quarantine, release or decision")

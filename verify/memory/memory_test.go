@@ -61,12 +61,34 @@ func TestReplayRefusesBadEntriesWithoutQuotingThem(t *testing.T) {
 		"bad digest":        entry(`"seq":3,"kind":"write","source_class":"a","content_digest":"hush"`),
 		"not a write":       entry(`"seq":3,"kind":"quarantine","write":2`),
 		"later write":       entry(`"seq":3,"kind":"decision","action_id":"hush","influenced_by":[4]`),
+		"empty action":      entry(`"seq":3,"kind":"decision","action_id":"","influenced_by":[1]`),
+		"null action":       entry(`"seq":3,"kind":"decision","action_id":null,"influenced_by":[1]`),
+		"numeric action":    entry(`"seq":3,"kind":"decision","action_id":7,"influenced_by":[1]`),
 		"short salt":        `{"salt":"hush","seq":3,` + aWrite + "}",
 		"too long":          strings.Repeat(secret, memory.MaxEntrySize/4+1),
 	} {
 		if chain, err := replay(line); !errors.Is(err, memory.ErrInvalid) || strings.Contains(err.Error(), secret) || chain.Seq() != 2 {
 			t.Errorf("%s: %v, after %d entries", name, err, chain.Seq())
 		}
+	}
+}
+
+func TestADecisionMayOmitItsActionID(t *testing.T) {
+	t.Parallel()
+	_, file := build(write(false), decide("", 1))
+	path := filepath.Join(t.TempDir(), "memory.jsonl")
+	fixture.Check(t, os.WriteFile(path, file, 0o600))
+	fixture.Must(memory.AppendFile(path, domain, decide("")))
+	if _, err := memory.AppendFile(path, domain, decide("", 2)); err == nil {
+		t.Error("a decision passed as a write")
+	}
+
+	file = fixture.Must(os.ReadFile(path))
+	if bytes.Contains(file, []byte("action_id")) {
+		t.Errorf("the member is not omitted:\n%s", file)
+	}
+	if chain, err := memory.Replay(bytes.NewReader(file)); err != nil || chain.Seq() != 3 {
+		t.Errorf("%d entries, %v", chain.Seq(), err)
 	}
 }
 
