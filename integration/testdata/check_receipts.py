@@ -12,7 +12,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from scitt_cose import extract_receipts, verify_receipt
 
-key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(sys.argv[1])).public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(sys.argv[1])).public_bytes(
+    Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
+)
 paths = list(Path(sys.argv[2]).glob("*.cose"))
 for path in paths:
     protected, _, payload, signature = cbor2.loads(path.read_bytes()).value

@@ -6,12 +6,14 @@ Writes mutants/N.json and mutants/N.jsonl, and prints one line for each
 capsule in file order: the reference's result, laid out as the public vectors are.
 """
 
+import contextlib
 import copy
 import json
 import random
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 from agent_action_capsule.canonical import compute_capsule_id
 from agent_action_capsule.registries import load_registries
@@ -20,12 +22,46 @@ from agent_action_capsule.verify import verify, verify_store
 Capsule = dict[str, Any]
 
 PARENT = "ab" * 32
-VERDICTS = """executed blocked hitl_dispatched denied timeout errored engine_failure deferred
-needs_decision expired escalated resolved epoch_boundary""".split()
+VERDICTS = [
+    "executed",
+    "blocked",
+    "hitl_dispatched",
+    "denied",
+    "timeout",
+    "errored",
+    "engine_failure",
+    "deferred",
+    "needs_decision",
+    "expired",
+    "escalated",
+    "resolved",
+    "epoch_boundary",
+]
 RELATIONS = ["follows", "confirms", "supersedes", "supersedes", "epoch_opens", "duplicates"]
 ODD_VALUES = [
-    None, True, False, 0, -1, 2**53 - 1, 2**53, -(2**53), 1.0, 1e300, "", "other", "x-other", "é\u2028😀\x7f<",
-    [], {}, [None], {"a": {}}, {"\uff01": 1, "😀": [0.5]}, PARENT, PARENT.upper(), PARENT + "\n", PARENT[1:],
+    None,
+    True,
+    False,
+    0,
+    -1,
+    2**53 - 1,
+    2**53,
+    -(2**53),
+    1.0,
+    1e300,
+    "",
+    "other",
+    "x-other",
+    "é\u2028😀\x7f<",
+    [],
+    {},
+    [None],
+    {"a": {}},
+    {"\uff01": 1, "😀": [0.5]},
+    PARENT,
+    PARENT.upper(),
+    PARENT + "\n",
+    PARENT[1:],
 ]
 MEANINGFUL_VALUES = {
     "action_type": ["fyi", "decide"],
@@ -55,14 +91,21 @@ OPTIONAL_MEMBERS = {
     "epoch_id": "e1",
     "provenance": "gate",
     "provenance_mode": {
-        "mode": "backfilled", "source_ref": CITED, "import_batch": "b", "time_rung": "self_attested",
-        "source_asserted_at": "2025-01-01T00:00:00Z", "imported_at": "2026-01-01T00:00:00Z",
+        "mode": "backfilled",
+        "source_ref": CITED,
+        "import_batch": "b",
+        "time_rung": "self_attested",
+        "source_asserted_at": "2025-01-01T00:00:00Z",
+        "imported_at": "2026-01-01T00:00:00Z",
     },
-    "references": [{
-        **CITED, "citation_purpose": "corroborates_source_time",
-        "retention": {"declarant": "d", "retained_until": "2030-01-01T00:00:00Z"},
-        "log_coordinates": {"log_id": "l", "leaf_index": 0, "inclusion_proof": []},
-    }],
+    "references": [
+        {
+            **CITED,
+            "citation_purpose": "corroborates_source_time",
+            "retention": {"declarant": "d", "retained_until": "2030-01-01T00:00:00Z"},
+            "log_coordinates": {"log_id": "l", "leaf_index": 0, "inclusion_proof": []},
+        }
+    ],
     "self_reported_reasoning": {"digest": PARENT},
     "signature": "00",
 }
@@ -93,10 +136,8 @@ def mutant(rng: random.Random, original: Capsule, edits: int) -> Capsule:
         else:
             container[key] = copy.deepcopy(rng.choice(ODD_VALUES))
     if rng.random() < 0.93:
-        try:
+        with contextlib.suppress(TypeError, ValueError):  # it has no id, and the verifiers must agree on that too
             capsule["capsule_id"] = compute_capsule_id(capsule)
-        except (TypeError, ValueError):
-            pass  # it has no id, and the verifiers must agree on that too
     return capsule
 
 
@@ -111,7 +152,10 @@ def ledger(rng: random.Random, original: Capsule) -> list[Capsule]:
         if rng.random() < 0.2:
             capsule["action_id"] = "another"
         if capsules:
-            capsule["chain"] = {"parent_capsule_id": rng.choice(capsules).get("capsule_id"), "relation": rng.choice(RELATIONS)}
+            capsule["chain"] = {
+                "parent_capsule_id": rng.choice(capsules).get("capsule_id"),
+                "relation": rng.choice(RELATIONS),
+            }
         capsule["capsule_id"] = f"{i:064x}"  # distinct even if it is never resealed
         capsules.append(mutant(rng, capsule, rng.choice([0, 0, 1, 2])))
     if rng.random() < 0.3:
@@ -132,15 +176,21 @@ def main() -> None:
             results = verify_store(capsules, registries=registries)
         lines = [json.dumps(capsule, ensure_ascii=n % 2 == 0) + "\n" for capsule in capsules]
         Path("mutants", name).write_text("".join(lines), encoding="utf-8")
-        for capsule, result in zip(capsules, results):
-            print(json.dumps({
-                "file": name,
-                "format4": capsule.get("format_version") == "4" or "canonicalization_id" in capsule,
-                "ok": result.ok,
-                "capsule_id_recomputed": result.capsule_id,
-                "derived": result.assurance,
-                "findings": [{"check": f.check, "severity": f.severity, "code": f.code} for f in result.findings],
-            }))
+        for capsule, result in zip(capsules, results, strict=True):
+            print(
+                json.dumps(
+                    {
+                        "file": name,
+                        "format4": capsule.get("format_version") == "4" or "canonicalization_id" in capsule,
+                        "ok": result.ok,
+                        "capsule_id_recomputed": result.capsule_id,
+                        "derived": result.assurance,
+                        "findings": [
+                            {"check": f.check, "severity": f.severity, "code": f.code} for f in result.findings
+                        ],
+                    }
+                )
+            )
 
 
 main()

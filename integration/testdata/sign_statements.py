@@ -26,15 +26,31 @@ def der(name: str) -> list[bytes]:
 
 def pyscitt(name: str, issuer: str = BUILDER, content_type: str = SBOM) -> bytes:
     x5c = [c.public_bytes(Encoding.PEM).decode() for c in chain(name)]
-    return crypto.sign_statement(crypto.Signer(key(name), issuer=issuer, x5c=x5c), PAYLOAD, content_type, feed="agent", cwt=True)
+    return crypto.sign_statement(
+        crypto.Signer(key(name), issuer=issuer, x5c=x5c), PAYLOAD, content_type, feed="agent", cwt=True
+    )
 
 
 def pinned(name: str, alg: str, issuer: str = "builder") -> bytes:
-    return build_signed_statement(PAYLOAD, alg=alg, private_key_pem=key(name), issuer=issuer, subject="agent", content_type=SBOM, kid=name.encode())
+    return build_signed_statement(
+        PAYLOAD,
+        alg=alg,
+        private_key_pem=key(name),
+        issuer=issuer,
+        subject="agent",
+        content_type=SBOM,
+        kid=name.encode(),
+    )
 
 
 def headers(protected: dict[int, object], unprotected: dict[int, object], payload: bytes = PAYLOAD) -> bytes:
-    return sign_sign1(payload, alg="ES256", private_key_pem=key("leaf"), protected={15: {1: BUILDER, 2: "agent"}, **protected}, unprotected=unprotected)
+    return sign_sign1(
+        payload,
+        alg="ES256",
+        private_key_pem=key("leaf"),
+        protected={15: {1: BUILDER, 2: "agent"}, **protected},
+        unprotected=unprotected,
+    )
 
 
 def x5t(name: str) -> list[object]:
@@ -50,7 +66,9 @@ statements = {
     "did": pyscitt("leaf", did + "::subject:CN:build%20agent"),
     "svid": pyscitt("svid", "spiffe://example.org/agent"),
     "x5t": headers({3: SBOM, 34: x5t("leaf")}, {33: der("leaf")}),
-    "envelope": headers({33: der("leaf"), 258: -16, 259: SBOM, 260: "http://127.0.0.1:9/sbom"}, {}, hashlib.sha256(PAYLOAD).digest()),
+    "envelope": headers(
+        {33: der("leaf"), 258: -16, 259: SBOM, 260: "http://127.0.0.1:9/sbom"}, {}, hashlib.sha256(PAYLOAD).digest()
+    ),
     "other-root": pyscitt("stranger"),
     "expired": pyscitt("expired"),
     "other-name": pyscitt("leaf", "https://build.example/other"),
