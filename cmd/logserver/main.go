@@ -14,6 +14,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/internal/datadir"
 	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/internal/flagcheck"
 	"github.com/capsulelog/capsulelog/internal/heap"
 	"github.com/capsulelog/capsulelog/internal/version"
 	"github.com/capsulelog/capsulelog/receipts"
@@ -46,6 +47,9 @@ func main() {
 			"  logserver\n  logserver --data /var/lib/capsulelog --listen :443 --tls-cert cert.pem --tls-key key.pem\n"+
 			"  logserver backup log-backup.db"))
 	command, err := parser.Parse(os.Args[1:])
+	if err == nil {
+		err = flagcheck.Check(command)
+	}
 	if err == nil {
 		err = c.run(command)
 	}
