@@ -20,10 +20,22 @@ import (
 type Bundle struct {
 	Keys         []*Public
 	Certificates []*x509.Certificate
+	// Skipped are the JWKs that are not for signing statements.
+	Skipped []SkippedKey
 }
 
-// ParseBundle reads a JWK, a JWK set, PEM public keys and certificates, or an
-// Ed25519 key in hex. One private key anywhere in it refuses the whole bundle.
+// SkippedKey is a JWK that a Bundle leaves out. Its String says which, and why.
+type SkippedKey struct {
+	Key *Public // nil if its type is not supported
+
+	description string
+}
+
+func (s SkippedKey) String() string { return s.description }
+
+// ParseBundle reads a JWK, a JWK set, a SPIFFE bundle, PEM public keys and
+// certificates, or an Ed25519 key in hex. One private key anywhere in it refuses
+// the whole bundle, and so does having nothing that can be used.
 func ParseBundle(data []byte) (*Bundle, error) {
 	data = bytes.TrimSpace(data)
 	b := new(Bundle)
@@ -35,10 +47,13 @@ func ParseBundle(data []byte) (*Bundle, error) {
 	} else {
 		err = b.addPEM(data)
 	}
-	if err == nil && len(b.Keys)+len(b.Certificates) == 0 {
-		err = errors.New("no public key found: want a JWK, a JWK set, PEM, or 64 hex digits")
+	switch {
+	case err != nil, len(b.Keys)+len(b.Certificates) > 0:
+		return b, err
+	case len(b.Skipped) > 0:
+		return b, fmt.Errorf("no key for signatures found: skipped %v", b.Skipped)
 	}
-	return b, err
+	return b, errors.New("no public key found: want a JWK, a JWK set, PEM, or 64 hex digits")
 }
 
 // ParsePublic reads a file that holds exactly one public key or certificate.
@@ -47,7 +62,7 @@ func ParsePublic(data []byte) (*Public, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case len(b.Keys)+len(b.Certificates) > 1:
+	case len(b.Keys)+len(b.Certificates) > 1, len(b.Certificates) > 0 && len(b.Skipped) > 0:
 		return nil, errors.New("holds several keys, want one")
 	case len(b.Keys) == 1:
 		return b.Keys[0], nil
@@ -62,17 +77,50 @@ func (b *Bundle) add(key *Public, err error) error {
 
 func (b *Bundle) addJWKs(data []byte) error {
 	doc, err := jcs.Parse(data)
-	if err != nil || doc.Get("keys") == nil {
-		return b.add(ParseJWK(data))
+	if err != nil {
+		return b.add(ParseJWK(data)) // for its error, which quotes no secret
+	}
+	if doc.Get("keys") == nil {
+		return b.addJWK(doc, "the key", false)
 	}
 	if _, err := FromJWK(doc); errors.Is(err, ErrPrivateMember) {
 		return err
 	}
+	isSPIFFE := isSPIFFEBundle(doc)
 	for i, jwk := range doc.Get("keys").Elements() {
-		if err := b.add(FromJWK(&jwk)); err != nil {
-			return fmt.Errorf("key %d: %w", i+1, err)
+		name := fmt.Sprintf("key %d", i+1)
+		if err := b.addJWK(&jwk, name, isSPIFFE); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
+	return nil
+}
+
+func (b *Bundle) addJWK(jwk *jcs.Value, name string, inSPIFFEBundle bool) error {
+	key, err := FromJWK(jwk)
+	if errors.Is(err, ErrPrivateMember) {
+		return err
+	}
+	use := jwk.Get("use").Str()
+	if use == "x509-svid" {
+		root, err := spiffeRoot(jwk)
+		if err != nil {
+			return err
+		}
+		b.Certificates = append(b.Certificates, root)
+		return nil
+	}
+	unfit := CheckUse(jwk)
+	if inSPIFFEBundle {
+		unfit = fmt.Errorf("its use is %.40q, and only a SPIFFE bundle's x509-svid roots are trusted", use)
+	}
+	if unfit == nil {
+		return b.add(key, err)
+	}
+	if kid := jwk.Get("kid").Str(); kid != "" {
+		name += fmt.Sprintf(" (kid %.80q)", kid)
+	}
+	b.Skipped = append(b.Skipped, SkippedKey{key, fmt.Sprintf("%s: %v", name, unfit)})
 	return nil
 }
 
@@ -101,8 +149,13 @@ func (b *Bundle) addPEM(data []byte) error {
 }
 
 // ParseSigner reads a private key as a JWK or as unencrypted PEM. Its errors
-// never quote the input.
+// never quote the secret.
 func ParseSigner(data []byte) (*Signer, error) {
+	if jwk, err := jcs.Parse(data); err == nil {
+		if err := CheckUse(jwk); err != nil {
+			return nil, fmt.Errorf("the key is not for signatures: %w", err)
+		}
+	}
 	key, err := parsePrivate(bytes.TrimSpace(data))
 	signer, ok := key.(crypto.Signer)
 	if err != nil || !ok {
