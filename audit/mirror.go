@@ -107,5 +107,9 @@ func (a *Auditor) writeMirrored(name string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
+	// A tile's name fixes its size, so an interrupted run leaves none of another.
+	if old, err := os.Lstat(path); err == nil && name != layout.CheckpointPath && (!old.Mode().IsRegular() || old.Size() != int64(len(data))) {
+		return fmt.Errorf("%s exists already, and is not a tile; move it, or choose another folder", path)
+	}
 	return files.Replace(path, data, 0o644, true)
 }

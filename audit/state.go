@@ -1,14 +1,18 @@
 package audit
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 const stateVersion = 1
@@ -37,9 +41,32 @@ func loadState(path string, key *receipts.LogKey) (Head, *tiling, error) {
 		return resumeTiling(s.Edge, head.Tree)
 	})
 	if errors.Is(err, os.ErrNotExist) {
-		return head, newTiling(), nil
+		return head, newTiling(), errors.Join(checkLeavesName(head.leaves), checkLeavesName(head.leaves+".new"))
 	}
 	return head, t, err
+}
+
+// checkLeavesName keeps a first audit from writing over someone else's file. A
+// leaves file may be there from a run that stopped. It has no header, but it is
+// a whole number of hashes, and hashes are neither text nor a statement.
+func checkLeavesName(path string) error {
+	if !files.Exists(path) {
+		return nil
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	start, err := files.Start(path, 1<<20)
+	if err != nil {
+		return err
+	}
+	_, notStatement := statement.Parse(start)
+	isText := utf8.Valid(start) && len(bytes.Trim(start, "\x00")) > 0 // a power cut can leave zeros
+	if info.Size()%hashSize != 0 || isText || notStatement == nil {
+		return fmt.Errorf("%s exists already, and is not an audit's file; move it, or choose another state file", path)
+	}
+	return nil
 }
 
 func (a *Auditor) saveState(saved, present Head, t *tiling) error {

@@ -28,6 +28,9 @@ func (initCommand) Run(ctx context.Context, folder datadir.Folder) error {
 	return registrar.Log.Close()
 }
 
+// sqliteHeader starts every SQLite database.
+const sqliteHeader = "SQLite format 3\x00"
+
 type backupCommand struct {
 	File string `arg:"" help:"The new file to write."`
 }
@@ -36,6 +39,12 @@ func (c backupCommand) Run(ctx context.Context, folder datadir.Folder) error {
 	key, err := folder.PublicKey()
 	if err != nil {
 		return err
+	}
+	// A copy that fails its check is moved to this name.
+	if failed := c.File + ".failed"; files.Exists(failed) {
+		if start, _ := files.Start(failed, int64(len(sqliteHeader))); string(start) != sqliteHeader {
+			return fmt.Errorf("%s exists already, and is not a backup; move it, or choose another name", failed)
+		}
 	}
 	tree, err := log.Backup(ctx, folder.Source(), c.File, key)
 	if err == nil {

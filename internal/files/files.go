@@ -38,6 +38,24 @@ func Parse[T any](path string, parse func([]byte) (T, error)) (v T, err error) {
 	return v, nil
 }
 
+// Start returns up to size bytes from the start of a file, to tell what writing
+// there would replace. Anything but a regular file is an error.
+func Start(path string, size int64) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() { // opening a pipe would wait for its writer
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, size))
+}
+
 // Create writes a new file durably. It never replaces one.
 func Create(path string, data []byte, mode os.FileMode) error {
 	if err := write(path, data, mode, true); err != nil {
