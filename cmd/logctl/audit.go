@@ -23,7 +23,7 @@ type auditCommand struct {
 
 	Watch      bool          `group:"Watching" help:"Keep going until the log misbehaves or stalls."`
 	Interval   time.Duration `group:"Watching" default:"10s" placeholder:"TIME" help:"Between audits (default: ${default})."`
-	StallAfter time.Duration `group:"Watching" default:"5m" placeholder:"TIME" help:"How long the log may be down, or its checkpoint behind (default: ${default})."`
+	StallAfter time.Duration `repeat:"no" group:"Watching" default:"5m" placeholder:"TIME" help:"How long the log may be down, or its checkpoint behind (default: ${default})."`
 	MaxIdle    time.Duration `group:"Watching" placeholder:"TIME" help:"Also count this long without a new entry as a stall."`
 
 	Files []string `arg:"" optional:"" sep:"none" name:"file" help:"Receipts (.cose), checkpoints or other auditors' state files that must belong to the log's history."`
@@ -60,11 +60,12 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 	if auditor.Witnesses, err = c.quorum(); err != nil {
 		return err
 	}
-	groups, err := input.Find(c.Files)
+	found, err := input.Find(c.Files)
 	if err != nil {
 		return err
 	}
-	heads, err := parallel.Map(slices.Concat(groups...), func(path string) ([]audit.Head, error) { return audit.ReadHeads(ctx, path, log.Key) })
+	warnSkipped(found.Skipped)
+	heads, err := parallel.Map(slices.Concat(found.Groups...), func(path string) ([]audit.Head, error) { return audit.ReadHeads(ctx, path, log.Key) })
 	if err != nil {
 		return err
 	}
@@ -72,12 +73,12 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 	if c.Watch {
 		log.Patience = min(log.Patience, c.StallAfter)
 		err = auditor.Watch(ctx, audit.Watch{Interval: c.Interval, StallAfter: c.StallAfter, MaxIdle: c.MaxIdle, Report: func(r *audit.Result) error {
-			return errors.Join(c.print(g, r), g.out.Flush())
+			return errors.Join(c.print(g, r, len(found.Skipped)), g.out.Flush())
 		}}, slices.Concat(heads...)...)
 	} else {
 		var r *audit.Result
 		if r, err = auditor.Audit(ctx, slices.Concat(heads...)...); err == nil {
-			err = c.print(g, r)
+			err = c.print(g, r, len(found.Skipped))
 		}
 	}
 	if m, ok := errors.AsType[*audit.Misbehaviour](err); ok {
@@ -91,7 +92,7 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 	return err
 }
 
-func (c auditCommand) print(g *globals, r *audit.Result) error {
+func (c auditCommand) print(g *globals, r *audit.Result, skipped int) error {
 	if g.JSON {
 		return printJSON(g, auditLine{OK: true, Result: r})
 	}
@@ -110,6 +111,9 @@ func (c auditCommand) print(g *globals, r *audit.Result) error {
 	}
 	if r.HeadsChecked > 0 {
 		line("receipts", "passed: all %d belong to this history", r.HeadsChecked)
+	}
+	if skipped > 0 {
+		line("skipped", "%d in the folders that were named, so not checked", skipped)
 	}
 	if c.Mirror != "" {
 		line("mirror", "%s is up to date", c.Mirror)

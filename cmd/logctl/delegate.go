@@ -40,7 +40,7 @@ func (c delegateCommand) Run(g *globals) error {
 	if err != nil {
 		return err
 	}
-	subjectKey, err := files.Parse(c.SubjectKey, keys.ParsePublic)
+	subjectKey, err := readKey(c.SubjectKey, keys.ParsePublic)
 	if err != nil {
 		return err
 	}

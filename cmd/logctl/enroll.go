@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -18,15 +17,15 @@ import (
 
 type policyEnrollCommand struct {
 	adminFlag
-	Role       string `default:"issuer" enum:"issuer,auditor,admin,delegation-root,delegate" help:"issuer, auditor, admin, delegation-root or delegate."`
+	Role       string `repeat:"no" default:"issuer" enum:"issuer,auditor,admin,delegation-root,delegate" help:"issuer, auditor, admin, delegation-root or delegate."`
 	Key        string `xor:"who" required:"" placeholder:"FILE" help:"A public key: JWK, PEM, or an SDK's key as it stores or prints it."`
 	X509Root   string `xor:"who" required:"" name:"x509-root" placeholder:"FILE" help:"Or a PEM root, whose leaves may sign under their own names."`
-	SPIFFERoot string `xor:"who" required:"" name:"spiffe-root" placeholder:"FILE" help:"Or the PEM bundle of a SPIFFE trust domain."`
+	SPIFFERoot string `xor:"who" required:"" name:"spiffe-root" placeholder:"FILE" help:"Or the bundle of a SPIFFE trust domain, as PEM or JSON."`
 
-	Operator []string `sep:"none" help:"An operator to write for, audit or be a root for. '*' is all; '' is the SDK's default."`
+	Operator []string `empty:"ok" sep:"none" help:"An operator to write for, audit or be a root for. '*' is all; '' is the SDK's default."`
 
 	Issuer       []string `sep:"none" group:"For an issuer" placeholder:"PATTERN" help:"The iss values that it may use; * matches any text."`
-	Cite         []string `sep:"none" group:"For an issuer" placeholder:"OPERATOR" help:"Another operator whose capsules it may name as parents."`
+	Cite         []string `empty:"ok" sep:"none" group:"For an issuer" placeholder:"OPERATOR" help:"Another operator whose capsules it may name as parents."`
 	MemoryDomain []string `sep:"none" group:"For an issuer" placeholder:"DOMAIN" help:"A memory domain that it owns."`
 	Opaque       bool     `group:"For an issuer" help:"Those domains are hashed by another system, so only their order is checked."`
 	ContentType  []string `sep:"none" group:"For an issuer" placeholder:"TYPE" help:"Another content type that it may register, or hash-envelope."`
@@ -43,20 +42,6 @@ Examples:
   logctl policy enroll --admin-key data/admin.jwk --key agent.pub.jwk --issuer 'po-agent*' --operator acme
   logctl policy enroll --admin-key data/admin.jwk --key auditor.pub.jwk --role auditor --operator '*'
   logctl policy enroll --admin-key data/admin.jwk --key capsule-ledger.signing_key.pem --ledger capsule-ledger`
-}
-
-// parseEnrolledKey also takes the private PEM that the SDK stores, since it
-// writes no public file. Only the public half is kept.
-func parseEnrolledKey(data []byte) (*keys.Public, error) {
-	key, err := keys.ParsePublic(data)
-	if errors.Is(err, keys.ErrPrivateMember) && bytes.Contains(data, []byte("-----BEGIN")) {
-		signer, err := keys.ParseSigner(data)
-		if err != nil {
-			return nil, err
-		}
-		return signer.Public, nil
-	}
-	return key, err
 }
 
 func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
@@ -76,13 +61,13 @@ func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
 	}
 	who, roots := cmp.Or(c.X509Root, c.SPIFFERoot), new(keys.Bundle)
 	if c.Key == "" {
-		if roots, err = files.Parse(who, keys.ParseBundle); err == nil && len(roots.Certificates) == 0 {
+		if roots, err = readBundle(who); err == nil && len(roots.Certificates) == 0 {
 			err = fmt.Errorf("%s holds no certificate", who)
 		}
 	} else if _, isHex := keys.ParseHex64(c.Key); isHex && !files.Exists(c.Key) {
 		grant.Key, err = keys.ParsePublic([]byte(c.Key))
 	} else {
-		grant.Key, err = files.Parse(c.Key, parseEnrolledKey)
+		grant.Key, err = readKey(c.Key, parseEnrolledKey)
 	}
 	if err != nil {
 		return err

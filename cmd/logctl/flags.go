@@ -93,9 +93,9 @@ func (f witnessFlag) quorum() (verify.Quorum, error) {
 }
 
 type signingFlags struct {
-	Key    string `placeholder:"FILE" help:"Your private key, as a JWK or PEM."`
-	Cert   string `placeholder:"FILE" help:"Sign under this PEM certificate chain, leaf first, instead of as a pinned key."`
-	Issuer string `placeholder:"ISS" help:"The iss to sign as (default: the certificate's name, or a capsule's developer)."`
+	Key    string `repeat:"last" placeholder:"FILE" help:"Your private key, as a JWK or PEM."`
+	Cert   string `repeat:"last" placeholder:"FILE" help:"Sign under this PEM certificate chain, leaf first, instead of as a pinned key."`
+	Issuer string `repeat:"last" placeholder:"ISS" help:"The iss to sign as (default: the certificate's name, or a capsule's developer)."`
 }
 
 func (f signingFlags) issuer() (*client.Issuer, error) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/audit"
 	"github.com/capsulelog/capsulelog/client"
+	"github.com/capsulelog/capsulelog/internal/flagcheck"
 	"github.com/capsulelog/capsulelog/internal/heap"
 	"github.com/capsulelog/capsulelog/internal/version"
 	"github.com/capsulelog/capsulelog/internal/view"
@@ -58,7 +59,14 @@ func main() {
 		arguments = []string{"--help"}
 	}
 	command, err := parser.Parse(arguments)
+	if refused, ok := errors.AsType[*kong.ParseError](err); ok {
+		command = refused.Context
+	}
+	if err == nil {
+		err = flagcheck.Check(command)
+	}
 	if err != nil {
+		clearReports(command)
 		warn("%v; see logctl --help", err)
 		os.Exit(2)
 	}

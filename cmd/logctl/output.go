@@ -1,9 +1,9 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -47,8 +47,24 @@ func result[T any](g *globals, v T, format string, args ...any) error {
 // replaceStatement writes over nothing but a statement of the same type, since
 // CAPSULELOG_OUT may still name a key from another command.
 func replaceStatement(path string, s *statement.Statement, mode os.FileMode) error {
-	if old, err := files.Parse(path, statement.Parse); !errors.Is(err, os.ErrNotExist) && (err != nil || old.ContentType != s.ContentType) {
+	if !files.Exists(path) {
+		return files.Replace(path, s.Encode(), mode, true)
+	}
+	target, err := regularTarget(path)
+	if err != nil {
+		return err
+	}
+	if old, err := files.Parse(target, statement.Parse); err != nil || old.ContentType != s.ContentType {
 		return fmt.Errorf("%s exists already, and holds something else", path)
 	}
-	return files.Replace(path, s.Encode(), mode, true)
+	return files.Replace(target, s.Encode(), mode, true)
+}
+
+// regularTarget returns the regular file that an existing path leads to, so
+// that replacing it replaces no link, pipe or device.
+func regularTarget(path string) (string, error) {
+	if _, err := files.Start(path, 0); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
 }

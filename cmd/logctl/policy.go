@@ -106,7 +106,7 @@ func (policyRevokeCommand) Help() string {
 func (c policyRevokeCommand) Run(ctx context.Context, g *globals) error {
 	thumbprint, err := keys.ParseDigest(c.Thumbprint)
 	if c.Key != "" {
-		key, err := files.Parse(c.Key, parseEnrolledKey)
+		key, err := readKey(c.Key, parseRevokedKey)
 		if err != nil {
 			return err
 		}
@@ -134,7 +134,12 @@ func (policyApplyCommand) Help() string {
 }
 
 func (c policyApplyCommand) Run(ctx context.Context, g *globals) error {
-	edited, err := files.Parse(c.File, policy.Parse)
+	edited, err := files.Parse(c.File, func(data []byte) (*policy.Policy, error) {
+		if err := checkKeyUses(data); err != nil {
+			return nil, err
+		}
+		return policy.Parse(data)
+	})
 	if err != nil {
 		return err
 	}

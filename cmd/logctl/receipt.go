@@ -66,6 +66,12 @@ func (c receiptCommand) Run(ctx context.Context, g *globals) error {
 	if filepath.Clean(out) != filepath.Clean(c.Entry) && files.Exists(out) {
 		return errors.New(out + " exists already; name it to refresh its receipt, or give another --out")
 	}
+	target := out
+	if files.Exists(out) {
+		if target, err = regularTarget(out); err != nil {
+			return fmt.Errorf("%w; give --out", err)
+		}
+	}
 	receipt, inclusion, err := c.fetch(ctx, log, id)
 	if err != nil {
 		return err
@@ -78,7 +84,7 @@ func (c receiptCommand) Run(ctx context.Context, g *globals) error {
 		}
 		receipt = log.WithReceipt(s, receipt).Encode()
 	}
-	if err := files.Replace(out, receipt, 0o600, true); err != nil {
+	if err := files.Replace(target, receipt, 0o600, true); err != nil {
 		return err
 	}
 	type line struct {

@@ -16,8 +16,8 @@ import (
 
 type registerCommand struct {
 	signingFlags
-	Out         string   `required:"" placeholder:"DIR" help:"Where to write <capsule_id>.cose for each capsule."`
-	Follow      string   `placeholder:"LEDGER" help:"Keep registering what is appended to this ledger file or folder."`
+	Out         string   `repeat:"last" required:"" placeholder:"DIR" help:"Where to write <capsule_id>.cose for each capsule."`
+	Follow      string   `repeat:"last" placeholder:"LEDGER" help:"Keep registering what is appended to this ledger file or folder."`
 	ContentType string   `and:"raw" placeholder:"TYPE" help:"Sign each file as it is, with this content type."`
 	Subject     string   `and:"raw" placeholder:"SUB" help:"The sub to sign it with."`
 	Files       []string `arg:"" optional:"" sep:"none" name:"file" help:"Capsule JSON, ledgers, delegation chains, signed .cose files, folders, or - for standard input."`
@@ -42,7 +42,11 @@ func (c registerCommand) Run(ctx context.Context, g *globals) error {
 	}
 	tally := &registerTally{globals: g, follow: c.Follow != ""}
 	in := &ingest.Ingester{Client: log, Out: ingest.Folder(c.Out), Report: tally.report}
-	jobs, unreadable := c.readJobs()
+	found, unreadable := c.find()
+	warnSkipped(found.Skipped)
+	tally.skipped = len(found.Skipped)
+	jobs, failed := c.readJobs(found.Groups)
+	unreadable += failed
 	needsKey := c.Follow != "" || c.ContentType != "" || slices.ContainsFunc(jobs, func(job *ingest.Job) bool { return job.Kind != input.Statement })
 	if needsKey {
 		if in.Issuer, err = c.issuer(); err != nil {
@@ -72,15 +76,21 @@ func (c registerCommand) Run(ctx context.Context, g *globals) error {
 	return tally.finish(c.Out, unreadable, err)
 }
 
-// readJobs reports the files that it cannot read, and goes on with the others.
-func (c registerCommand) readJobs() (jobs []*ingest.Job, unreadable int) {
-	var groups []input.Group
+// find reports the folders that hold nothing, and goes on with the others.
+func (c registerCommand) find() (found input.Found, unreadable int) {
 	for _, path := range c.Files {
-		found, err := input.Find([]string{path})
-		if groups = append(groups, found...); err != nil {
+		if err := found.Add(path); err != nil {
 			warn("%v", err)
 			unreadable++
 		}
+	}
+	return found, unreadable
+}
+
+// readJobs reports the files that it cannot read, and goes on with the others.
+func (c registerCommand) readJobs(groups []input.Group) (jobs []*ingest.Job, unreadable int) {
+	if c.ContentType != "" { // each file is signed as it is, even a ledger's segments
+		groups = slices.Collect(slices.Chunk(slices.Concat(groups...), 1))
 	}
 	for _, group := range groups {
 		var err error
@@ -103,8 +113,8 @@ func (c registerCommand) readJobs() (jobs []*ingest.Job, unreadable int) {
 type registerTally struct {
 	*globals
 	progress
-	follow                     bool
-	total, registered, refused int
+	follow                              bool
+	total, registered, refused, skipped int
 }
 
 // registerLine is a line of --json output.
@@ -160,7 +170,7 @@ func (t *registerTally) report(jobs []*ingest.Job) error {
 
 func (t *registerTally) finish(out string, unreadable int, err error) error {
 	if t.clear(); !t.JSON {
-		t.printf("Registered %d, refused %d. The receipts are in %s.", t.registered, t.refused, out)
+		t.printf("Registered %d, refused %d.%s The receipts are in %s.", t.registered, t.refused, skippedSuffix(t.skipped), out)
 	}
 	switch left := t.total - t.registered - t.refused; {
 	case err != nil && left > 0:

@@ -15,16 +15,16 @@ type searchCommand struct {
 	Key string `required:"" placeholder:"FILE" help:"A reader's private key."`
 
 	CapsuleID     *string `group:"Filters" name:"capsule-id" placeholder:"ID" help:"The capsule with this id."`
-	ActionID      *string `group:"Filters" name:"action-id" placeholder:"ID" help:"Capsules, outcomes and chains about this action."`
-	Issuer        *string `group:"Filters" placeholder:"ISS" help:"Signed under this iss."`
-	Operator      *string `group:"Filters" placeholder:"NAME" help:"Of this operator."`
-	Developer     *string `group:"Filters" placeholder:"NAME" help:"By this agent."`
-	VerdictClass  *string `group:"Filters" placeholder:"CLASS" help:"With this verdict, such as executed or blocked."`
-	EffectStatus  *string `group:"Filters" placeholder:"STATUS" help:"With this effect status, such as confirmed."`
-	MemoryDomain  *string `group:"Filters" placeholder:"DOMAIN" help:"The roots of this memory domain."`
+	ActionID      *string `empty:"ok" group:"Filters" name:"action-id" placeholder:"ID" help:"Capsules, outcomes and chains about this action."`
+	Issuer        *string `empty:"ok" group:"Filters" placeholder:"ISS" help:"Signed under this iss."`
+	Operator      *string `empty:"ok" group:"Filters" placeholder:"NAME" help:"Of this operator."`
+	Developer     *string `empty:"ok" group:"Filters" placeholder:"NAME" help:"By this agent."`
+	VerdictClass  *string `empty:"ok" group:"Filters" placeholder:"CLASS" help:"With this verdict, such as executed or blocked."`
+	EffectStatus  *string `empty:"ok" group:"Filters" placeholder:"STATUS" help:"With this effect status, such as confirmed."`
+	MemoryDomain  *string `empty:"ok" group:"Filters" placeholder:"DOMAIN" help:"The roots of this memory domain."`
 	MemoryRoot    *string `group:"Filters" placeholder:"ROOT" help:"The statement that covers this memory root."`
-	AuthzRef      *string `group:"Filters" placeholder:"REF" help:"The delegation chain with this reference."`
-	Kind          *string `group:"Filters" placeholder:"KIND" help:"capsule, outcome, memory_root, delegation, ledger_checkpoint, policy or other."`
+	AuthzRef      *string `empty:"ok" group:"Filters" placeholder:"REF" help:"The delegation chain with this reference."`
+	Kind          *string `empty:"ok" group:"Filters" placeholder:"KIND" help:"capsule, outcome, memory_root, delegation, ledger_checkpoint, policy or other."`
 	Since         *string `group:"Filters" placeholder:"TIME" help:"From this date or RFC 3339 time: a capsule's own, or else when it was logged."`
 	Until         *string `group:"Filters" placeholder:"TIME" help:"Before this date or time."`
 	AncestorsOf   *string `group:"Filters" placeholder:"ID" help:"A capsule's ancestors, nearest first."`
@@ -34,7 +34,7 @@ type searchCommand struct {
 
 	Newest bool   `help:"Newest first."`
 	Limit  int    `placeholder:"N" help:"Stop after this many (default: all)."`
-	Cursor string `help:"Go on from where a --limit stopped."`
+	Cursor string `empty:"ok" help:"Go on from where a --limit stopped. '' is the start."`
 	Format string `default:"table" enum:"table,json,csv" help:"table, json (JSON Lines) or csv."`
 	Out    string `placeholder:"DIR" help:"Also write each hit as a file that verifies offline."`
 }
@@ -59,7 +59,8 @@ func (c searchCommand) parameters() url.Values {
 		if value != nil {
 			values.Set(name, *value)
 			// It may have been set for another command, and would narrow the search unseen.
-			if variable := "CAPSULELOG_" + strings.ToUpper(name); *value != "" && os.Getenv(variable) == *value {
+			variable := "CAPSULELOG_" + strings.ToUpper(name)
+			if inherited, set := os.LookupEnv(variable); set && inherited == *value {
 				warn("showing only %s %q, from %s", name, *value, variable)
 			}
 		}

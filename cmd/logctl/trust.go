@@ -24,8 +24,8 @@ import (
 
 // evidenceFlags say what verify trusts, and what evidence it has.
 type evidenceFlags struct {
-	Trust   []string `sep:"none" placeholder:"FILE" help:"Issuers to trust: a JWK, a JWK set, PEM keys or roots, or a logged policy statement."`
-	Revoked string   `placeholder:"FILE" help:"Keys to distrust, one thumbprint or kid a line."`
+	Trust   []string `sep:"none" placeholder:"FILE" help:"Issuers to trust: a JWK, a JWK set, a SPIFFE bundle, PEM keys or roots, or a logged policy statement."`
+	Revoked []string `sep:"none" placeholder:"FILE" help:"Keys to distrust: thumbprints or kids, one a line, JWKs or PEM."`
 	Receipt []string `sep:"none" placeholder:"FILE" help:"A receipt that is kept apart from its statement."`
 	witnessFlag
 
@@ -35,7 +35,7 @@ type evidenceFlags struct {
 	DelegationRoot []string `sep:"none" group:"May (PB-1)" placeholder:"[OPERATOR=]FILE" help:"A key that may grant authority, if --trust is not a policy."`
 
 	Memory        []string `sep:"none" group:"Why-believed (PB-3)" placeholder:"FILE|URL" help:"A memory chain, or a provenance read API that returns it."`
-	MemoryToken   string   `group:"Why-believed (PB-3)" placeholder:"TOKEN" help:"A bearer token for that API; best set as CAPSULELOG_MEMORY_TOKEN."`
+	MemoryToken   string   `empty:"unset" group:"Why-believed (PB-3)" placeholder:"TOKEN" help:"A bearer token for that API; best set as CAPSULELOG_MEMORY_TOKEN."`
 	MemoryReceipt []string `sep:"none" group:"Why-believed (PB-3)" placeholder:"FILE" help:"A memory root statement with its receipt, or a folder of them."`
 
 	TraceContext string        `group:"TRACE" placeholder:"FILE" help:"The credentials, data classes and roots for a chain of records."`
@@ -43,6 +43,8 @@ type evidenceFlags struct {
 	MaxAge       time.Duration `group:"TRACE" placeholder:"TIME" help:"How old a record may be (default: 24h)."`
 
 	receipts [][]byte
+	known    knownKeys
+	skipped  []input.Skipped // of --memory-receipt
 }
 
 func (f *evidenceFlags) verifier(ctx context.Context, g *globals) (v *verify.Verifier, traceContext trace.Context, err error) {
@@ -54,7 +56,7 @@ func (f *evidenceFlags) verifier(ctx context.Context, g *globals) (v *verify.Ver
 	} else if len(v.LogKeys) == 0 && len(f.Receipt)+len(f.MemoryReceipt)+len(f.WitnessPolicy) > 0 {
 		return nil, traceContext, errors.New("checking a receipt takes --log-key")
 	}
-	for _, step := range []func(context.Context, *globals, *verify.Verifier) error{f.loadTrust, f.loadChains, f.loadMemory} {
+	for _, step := range []func(context.Context, *globals, *verify.Verifier) error{f.loadTrust, f.loadChains, f.loadMemory, f.loadMemoryReceipts} {
 		if err := step(ctx, g, v); err != nil {
 			return nil, traceContext, err
 		}
@@ -66,10 +68,13 @@ func (f *evidenceFlags) verifier(ctx context.Context, g *globals) (v *verify.Ver
 		}
 	}
 	if f.TraceContext != "" {
-		traceContext, err = files.Parse(f.TraceContext, func(data []byte) (c trace.Context, err error) {
-			err = json.Unmarshal(data, &c, json.RejectUnknownMembers(true))
-			return c, err
-		})
+		if traceContext, err = files.Parse(f.TraceContext, parseTraceContext); err != nil {
+			return nil, traceContext, err
+		}
+	}
+	f.known.add(traceContext.Roots...)
+	for _, credential := range traceContext.Credentials {
+		f.known.add(credential.HolderKey)
 	}
 	if !f.At.IsZero() {
 		traceContext.Now = f.At.Unix()
@@ -77,13 +82,20 @@ func (f *evidenceFlags) verifier(ctx context.Context, g *globals) (v *verify.Ver
 	if f.MaxAge != 0 {
 		traceContext.MaxAge = max(int64(f.MaxAge.Seconds()), 1)
 	}
-	return v, traceContext, err
+	return v, traceContext, f.loadRevoked(v)
+}
+
+func parseTraceContext(data []byte) (c trace.Context, err error) {
+	if err := json.Unmarshal(data, &c, json.RejectUnknownMembers(true)); err != nil {
+		return c, err
+	}
+	return c, checkKeyUses(data)
 }
 
 // eachFile passes each file's decoded content to use.
-func eachFile(paths []string, use func(data []byte) error) error {
+func eachFile(paths []string, use func(path string, data []byte) error) error {
 	for _, path := range paths {
-		if _, err := files.Parse(path, func(data []byte) (struct{}, error) { return struct{}{}, use(data) }); err != nil {
+		if _, err := files.Parse(path, func(data []byte) (struct{}, error) { return struct{}{}, use(path, data) }); err != nil {
 			return err
 		}
 	}
@@ -91,7 +103,13 @@ func eachFile(paths []string, use func(data []byte) error) error {
 }
 
 func (f *evidenceFlags) loadTrust(ctx context.Context, _ *globals, v *verify.Verifier) error {
-	if err := eachFile(f.Trust, func(data []byte) error { return v.AddTrust(ctx, data) }); errors.Is(err, keys.ErrPrivateMember) {
+	err := eachFile(f.Trust, func(path string, data []byte) error {
+		if err := v.AddTrust(ctx, data); err != nil {
+			return err
+		}
+		return f.known.addTrust(path, data)
+	})
+	if errors.Is(err, keys.ErrPrivateMember) {
 		return fmt.Errorf("jwk_private_member: %w", err)
 	} else if err != nil {
 		return err
@@ -101,26 +119,18 @@ func (f *evidenceFlags) loadTrust(ctx context.Context, _ *globals, v *verify.Ver
 		if !scoped || files.Exists(root) {
 			operator, path = policy.Everyone, root
 		}
-		key, err := files.Parse(path, keys.ParsePublic)
+		key, err := readKey(path, keys.ParsePublic)
 		if err != nil {
 			return err
 		}
 		v.Trust.AddDelegationRoot(key, operator)
+		f.known.add(key)
 	}
-	if f.Revoked == "" {
-		return nil
-	}
-	return eachFile([]string{f.Revoked}, func(data []byte) error {
-		v.Trust.Revoke() // an empty list is still a list
-		for line := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return r == '\r' || r == '\n' }) {
-			v.Trust.Revoke(strings.TrimSpace(line))
-		}
-		return nil
-	})
+	return nil
 }
 
 func (f *evidenceFlags) loadChains(_ context.Context, g *globals, v *verify.Verifier) error {
-	if err := eachFile(f.Chain, func(data []byte) error {
+	if err := eachFile(f.Chain, func(_ string, data []byte) error {
 		chain, err := parseChain(data)
 		v.Chains = append(v.Chains, chain)
 		return err
@@ -155,12 +165,27 @@ func (f *evidenceFlags) loadMemory(ctx context.Context, _ *globals, v *verify.Ve
 		}
 		v.Memory = append(v.Memory, evidence)
 	}
-	groups, err := input.Find(f.MemoryReceipt)
+	return nil
+}
+
+// loadMemoryReceipts refuses a file that was named and is no memory root. In a
+// folder it is only skipped, since roots may be kept among other receipts.
+func (f *evidenceFlags) loadMemoryReceipts(ctx context.Context, _ *globals, v *verify.Verifier) error {
+	found, err := input.Find(f.MemoryReceipt)
 	if err != nil {
 		return err
 	}
-	return eachFile(slices.Concat(groups...), func(data []byte) error {
+	f.skipped = found.Skipped
+	return eachFile(slices.Concat(found.Groups...), func(path string, data []byte) error {
+		// Whatever the file holds, giving it makes the memory_receipt check run.
 		v.AddMemoryReceipt(ctx, data)
+		if v.Statement(ctx, data).Content.MemoryRoot != nil {
+			return nil
+		}
+		if slices.Contains(f.MemoryReceipt, path) {
+			return errors.New("not a memory root statement, which --memory-receipt takes")
+		}
+		f.skipped = append(f.skipped, input.Skipped{Path: path, Why: "not a memory root statement"})
 		return nil
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/input"
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/internal/view"
@@ -20,10 +19,10 @@ import (
 
 type verifyCommand struct {
 	evidenceFlags
-	Require []string `placeholder:"WHAT" help:"Fail unless anchored, memory-anchored, or the named check ran and passed."`
-	HTML    string   `name:"html" placeholder:"FILE" help:"Also write the reports as one printable page."`
-	Verbose bool     `help:"Show every report. By default, only failures are shown after the first ten."`
-	Files   []string `arg:"" sep:"none" name:"file" help:"Statements (.cose), capsule JSON, ledgers, delegation chains, TRACE records, fork evidence, folders, or -."`
+	Require []string   `placeholder:"WHAT" help:"Fail unless anchored, memory-anchored, or the named check ran and passed."`
+	HTML    reportFile `name:"html" placeholder:"FILE" help:"Also write the reports as one printable page."`
+	Verbose bool       `help:"Show every report. By default, only failures are shown after the first ten."`
+	Files   []string   `arg:"" sep:"none" name:"file" help:"Statements (.cose), capsule JSON, ledgers, delegation chains, TRACE records, fork evidence, folders, or -."`
 }
 
 func (*verifyCommand) Help() string {
@@ -58,6 +57,11 @@ type verified struct {
 }
 
 func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
+	if c.HTML != "" {
+		if err := c.HTML.clear(); err != nil {
+			return fmt.Errorf("--html: %w", err)
+		}
+	}
 	for _, demand := range c.Require {
 		if known := append([]string{"anchored", "memory-anchored"}, view.CheckNames()...); !slices.Contains(known, demand) {
 			return fmt.Errorf("--require takes one of %s", strings.Join(known, ", "))
@@ -67,13 +71,15 @@ func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
-	groups, err := input.Find(c.Files)
+	found, err := input.Find(c.Files)
 	if err != nil {
 		return err
 	}
-	tally := verifyTally{globals: g, verbose: c.Verbose, keep: c.HTML != ""}
+	skipped := slices.Concat(found.Skipped, c.skipped)
+	warnSkipped(skipped)
+	tally := verifyTally{globals: g, verbose: c.Verbose, keep: c.HTML != "", skipped: len(skipped)}
 	if err := parallel.Pipe(ctx, func(ctx context.Context, send func([]verified) error) error {
-		for chunk := range slices.Chunk(groups, filesAtOnce) {
+		for chunk := range slices.Chunk(found.Groups, filesAtOnce) {
 			results := make([]verified, len(chunk))
 			parallel.For(len(chunk), func(i int) { results[i].lines, results[i].err = c.verifyGroup(ctx, verifier, traceContext, chunk[i]) })
 			if err := cmp.Or(send(results), ctx.Err()); err != nil {
@@ -86,10 +92,11 @@ func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 	}
 	if c.HTML != "" {
 		var page bytes.Buffer
-		if err := view.WriteReport(&page, tally.kept, verifier.LogKeys, tally.unreadable); err != nil {
+		if err := view.WriteReport(&page, tally.kept, verifier.LogKeys, tally.unreadable, skipped...); err != nil {
 			return err
-		} else if err := files.Replace(c.HTML, page.Bytes(), 0o600, true); err != nil {
-			return err
+		}
+		if err := c.HTML.write(page.Bytes()); err != nil {
+			return fmt.Errorf("--html: %w", err)
 		}
 	}
 	return tally.finish()
@@ -152,8 +159,8 @@ type verifyTally struct {
 	*globals
 	verbose, keep bool
 
-	kept                                        []view.Named
-	total, failed, anchored, hidden, unreadable int
+	kept                                                 []view.Named
+	total, failed, anchored, hidden, unreadable, skipped int
 }
 
 func (t *verifyTally) add(results []verified) error {
@@ -198,7 +205,8 @@ func (t *verifyTally) finish() error {
 		if t.hidden > 0 {
 			t.printf("%d more with no failure are not shown; --verbose shows them.", t.hidden)
 		}
-		t.printf("%d checked: %d anchored, %d with no failure but not anchored, %d failed.", t.total, t.anchored, t.total-t.anchored-t.failed, t.failed)
+		t.printf("%d checked: %d anchored, %d with no failure but not anchored, %d failed.%s",
+			t.total, t.anchored, t.total-t.anchored-t.failed, t.failed, skippedSuffix(t.skipped))
 	}
 	if t.unreadable > 0 {
 		return fmt.Errorf("%d of the inputs could not be checked", t.unreadable)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,55 +61,6 @@ type Source struct {
 // Group is the files that make up a Source.
 type Group []string
 
-// Find expands paths: "-" is standard input, and a folder gives its .json,
-// .jsonl and .cose files. An SDK's ledger folder is one group.
-func Find(paths []string) (groups []Group, err error) {
-	for _, path := range paths {
-		if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
-			groups = append(groups, Group{path}) // Read reports a missing file
-			continue
-		}
-		before := len(groups)
-		if err := filepath.WalkDir(path+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
-			hidden := err == nil && strings.HasPrefix(entry.Name(), ".") && !strings.HasSuffix(path, string(filepath.Separator))
-			switch {
-			case err != nil:
-				return err
-			case entry.IsDir() && hidden:
-				return fs.SkipDir
-			case entry.IsDir():
-				if segments := Segments(path); segments != nil {
-					groups = append(groups, segments)
-					return fs.SkipDir
-				}
-			case !hidden && slices.Contains([]string{".json", ".jsonl", ".ndjson", ".cose"}, strings.ToLower(filepath.Ext(path))):
-				groups = append(groups, Group{path})
-			}
-			return nil
-		}); err != nil {
-			return nil, err
-		} else if len(groups) == before {
-			return nil, fmt.Errorf("%s: the folder has no .json, .jsonl or .cose files", path)
-		}
-	}
-	return groups, nil
-}
-
-// Segments returns, in order, the files of a ledger that capsule-emit keeps as
-// a folder, or nil if the folder is not one.
-func Segments(folder string) (segments Group) {
-	if !files.Exists(filepath.Join(folder, "manifest.json")) {
-		return nil
-	}
-	entries, _ := os.ReadDir(filepath.Join(folder, "segments"))
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".jsonl" {
-			segments = append(segments, filepath.Join(folder, "segments", entry.Name()))
-		}
-	}
-	return segments
-}
-
 // ReadFile returns a file's bytes, or standard input's for "-".
 func ReadFile(path string) ([]byte, error) {
 	if path == "-" {
@@ -132,7 +82,8 @@ func (g Group) Read() (*Source, error) {
 			path = "(standard input)"
 		}
 		extension := strings.ToLower(filepath.Ext(path))
-		if sign1.Sniff(data) || extension == ".cose" && len(data) > 0 {
+		namedAsStatement := extension == ".cose" || extension == ".cbor"
+		if len(g) == 1 && (sign1.Sniff(data) || namedAsStatement && len(data) > 0) {
 			source.Kind, source.Items = Statement, []Item{{File: path, Data: data}}
 			break
 		} else if data, err = files.Decode(data); err != nil {

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"regexp"
 	"slices"
 	"time"
 
+	"github.com/capsulelog/capsulelog/internal/input"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 )
@@ -19,7 +21,18 @@ const (
 	maxInFull    = 100
 	maxListed    = 2000
 	maxRelatives = 10
+	maxSkipped   = 20
 )
+
+// ReportStartSize is how much of a file IsReport needs.
+const ReportStartSize = 1024
+
+// reportStart must go on matching the reports of earlier versions.
+var reportStart = regexp.MustCompile(`^<!doctype html>\s*<html lang="en">\s*<head>\s*<meta charset="utf-8">\s*` +
+	`<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'sha256-[^>]*>\s*(<meta [^>]*>\s*)*<title>Verification report: `)
+
+// IsReport reports whether a file that starts so was written by WriteReport.
+func IsReport(start []byte) bool { return reportStart.Match(start) }
 
 // Named is a report and the name of the input that it is about.
 type Named struct {
@@ -36,6 +49,8 @@ type reportPage struct {
 	Headline          string
 	Tone              Tone
 	Total, Unreadable int
+	Skipped           int
+	FirstSkipped      []input.Skipped
 	Tally             []verdictCount
 	Listed            []listedResult
 	Unlisted          int
@@ -55,12 +70,13 @@ type listedResult struct {
 }
 
 // WriteReport writes reports as one page that loads nothing. unreadable is the
-// number of inputs that gave no report.
-func WriteReport(w io.Writer, reports []Named, logKeys []*receipts.LogKey, unreadable int) error {
+// number of inputs that gave no report, and skipped is what was never read.
+func WriteReport(w io.Writer, reports []Named, logKeys []*receipts.LogKey, unreadable int, skipped ...input.Skipped) error {
 	hash := sha256.Sum256([]byte(Stylesheet))
 	page := reportPage{
 		Style: template.CSS(Stylesheet), StyleHash: base64.StdEncoding.EncodeToString(hash[:]), Written: time.Now(),
 		Total: len(reports), Unreadable: unreadable, Unlisted: max(len(reports)-maxListed, 0),
+		Skipped: len(skipped), FirstSkipped: skipped[:min(len(skipped), maxSkipped)],
 	}
 	for _, key := range logKeys {
 		page.LogKeys = append(page.LogKeys, key.String())

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/internal/revoked"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/verify/statement"
+)
+
+// knownKeys are the keys that verify was given. Only they give a text kid a meaning.
+type knownKeys struct {
+	byID   map[string][]*keys.Public
+	policy *policy.Policy
+}
+
+func (k *knownKeys) add(list ...*keys.Public) {
+	if k.byID == nil {
+		k.byID = map[string][]*keys.Public{}
+	}
+	for _, key := range list {
+		if key != nil && key.ID != "" {
+			k.byID[key.ID] = append(k.byID[key.ID], key)
+		}
+	}
+}
+
+// addTrust takes a file that Verifier.AddTrust has accepted.
+func (k *knownKeys) addTrust(path string, data []byte) error {
+	if s, err := statement.Parse(data); err == nil {
+		k.policy, err = policy.Parse(s.Payload)
+		return err
+	}
+	bundle, err := keys.ParseBundle(data)
+	if err != nil {
+		return err
+	}
+	warnSkippedKeys(path, bundle)
+	k.add(bundle.Keys...)
+	for _, skipped := range bundle.Skipped {
+		k.add(skipped.Key)
+	}
+	return nil
+}
+
+func (k *knownKeys) withID(kid string) []*keys.Public {
+	found := k.byID[kid]
+	if k.policy == nil {
+		return found
+	}
+	if key := k.policy.Key([]byte(kid)); key != nil {
+		return append(slices.Clone(found), key)
+	}
+	return found
+}
+
+// loadRevoked comes after everything that adds to f.known.
+func (f *evidenceFlags) loadRevoked(v *verify.Verifier) error {
+	for _, key := range v.LogKeys {
+		f.known.add(key.Public)
+	}
+	for _, path := range f.Revoked {
+		data, err := files.Parse(path, func(data []byte) ([]byte, error) { return data, nil })
+		if err != nil {
+			return err
+		}
+		names, err := revoked.Parse(path, data, f.known.withID)
+		if err != nil {
+			return err
+		}
+		if len(names) == 0 { // which is also what a failed download leaves
+			warn("%s revokes no key", path)
+		}
+		v.Trust.Revoke(names...) // even none: an empty list is still a list
+		for _, key := range v.LogKeys {
+			if slices.Contains(names, key.Public.Thumbprint.String()) {
+				return fmt.Errorf("%s revokes key %v, which --log-key trusts", path, key.Public.Thumbprint)
+			}
+		}
+	}
+	return nil
+}
