@@ -119,7 +119,7 @@ func TestAnHonestLogPassesAndOnlyWhatIsNewIsRead(t *testing.T) {
 		fill(l, agent, "a", size)
 		paths = nil
 		r, err := a.Audit(t.Context())
-		if err != nil || r.Size != size || r.PreviousSize != previous || *r.Replay != (audit.Replayed{Complete: true, Admitted: size, New: size - previous}) {
+		if err != nil || r.Size != size || r.PreviousSize != previous || *r.Replay != (audit.Replayed{Complete: true, Admitted: size, New: size - previous, Rules: policy.Rules}) {
 			t.Fatalf("size %d: %+v, %v", size, r, err)
 		}
 		previous = size
@@ -191,7 +191,7 @@ func TestReplayResumesAndCanBePartial(t *testing.T) {
 	l.Add(partner, fixture.Capsule("own").With("operator", "globex"), fixture.Capsule("cites").With("operator", "globex").After(fixture.Capsule("a9").ID(), "follows"))
 
 	a := auditor(t, l.Client(tenant))
-	if r, err := a.Audit(t.Context()); err != nil || *r.Replay != (audit.Replayed{Admitted: 5, New: 1202, Hidden: 1196, Unsettled: 1}) {
+	if r, err := a.Audit(t.Context()); err != nil || *r.Replay != (audit.Replayed{Admitted: 5, New: 1202, Hidden: 1196, Unsettled: 1, Rules: policy.Rules}) {
 		t.Fatalf("a tenant's replay: %+v, %v", r, err)
 	}
 	a.Client = lying(t, l, func(path string, answer *testlog.Answer) {
@@ -203,7 +203,7 @@ func TestReplayResumesAndCanBePartial(t *testing.T) {
 		t.Fatalf("an outage gave %v", err)
 	}
 	a.Client = l.Client(l.Admin)
-	if r, err := a.Audit(t.Context()); err != nil || *r.Replay != (audit.Replayed{Complete: true, Admitted: 1202, New: 202}) {
+	if r, err := a.Audit(t.Context()); err != nil || *r.Replay != (audit.Replayed{Complete: true, Admitted: 1202, New: 202, Rules: policy.Rules}) {
 		t.Errorf("after the outage: %+v, %v", r.Replay, err)
 	}
 }

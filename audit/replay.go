@@ -18,6 +18,7 @@ import (
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
 // Replayed counts what a replay has covered, over all of its runs.
@@ -30,6 +31,8 @@ type Replayed struct {
 	// one that may depend on a hidden entry.
 	Hidden    uint64 `json:"hidden"`
 	Unsettled uint64 `json:"unsettled"`
+	// Rules is the version of the admission rules after the last entry.
+	Rules int `json:"rules"`
 }
 
 // replayer runs the server's own admission code against an index of its own.
@@ -74,10 +77,15 @@ func (a *Auditor) replay(ctx context.Context, present Head) (_ *Replayed, err er
 	} else if treeOf(r.tree) != present.Tree {
 		return nil, fmt.Errorf("%s.replay is from another history; delete it to replay from the start", a.StateFile)
 	}
-	if inForce, err := r.rules.Policy(ctx, r.index.View(r.db)); err != nil {
+	inForce, err := r.rules.Policy(ctx, r.index.View(r.db))
+	if err != nil {
 		return nil, err
-	} else if inForce != nil && inForce.Position > served.Log.Index {
+	}
+	if inForce != nil && inForce.Position > served.Log.Index {
 		return nil, misbehaviourAt(inForce.Position, "the log has this policy, but serves the earlier one of entry %d as in force", served.Log.Index)
+	}
+	if inForce != nil {
+		r.Rules = inForce.Version
 	}
 	r.Complete = r.everything && r.Hidden == 0
 	return &r.Replayed, nil
@@ -144,6 +152,9 @@ func (r *replayer) place(ctx context.Context, next served) (err error) {
 		} else if r.Admitted++; e.Entry != nil && r.Hidden > 0 {
 			e.Entry.Admit = r.tolerateHidden(e.Entry.Admit)
 		}
+		if e.Entry != nil && next.heads[i].PreviousSize == nil {
+			e.Entry.Admit = r.onlyUnderRules1(e.Entry.Admit)
+		}
 	}
 	r.Range = slices.Clone(r.tree.Hashes())
 	r.index, err = log.Replay(ctx, r.db, r.index, entries, func(tx *sqldb.Tx, added index.View) error { return r.save(ctx, tx, added, first, entries) })
@@ -159,21 +170,40 @@ func (r *replayer) place(ctx context.Context, next served) (err error) {
 
 // followHeads checks that the heads in the receipts cut this very tree into
 // batches, and that their clock never runs back.
-func (r *replayer) followHeads(e *log.Replayed, head receipts.Tree) error {
+func (r *replayer) followHeads(e *log.Replayed, head *receipts.Inclusion) error {
 	position := r.tree.End()
 	appendLeaves(r.tree, e.ID[:])
 	if e.Statement != nil {
-		if position < r.Head.Size && (head != r.Head || !e.At.Equal(r.HeadTime)) {
+		sameBatch := position < r.Head.Size
+		switch {
+		case head.IsLater(), sameBatch && (head.Tree != r.Head || !e.At.Equal(r.HeadTime)):
 			return misbehaviourAt(position, "the receipt is not from the first head that covers the entry")
-		} else if e.At.Before(r.HeadTime) {
+		case !sameBatch && head.PreviousSize != nil && *head.PreviousSize < r.Head.Size:
+			return misbehaviourAt(position, "the head of size %d claims to follow that of size %d, and so to be the first for older entries", head.Size, *head.PreviousSize)
+		case e.At.Before(r.HeadTime):
 			return misbehaviourAt(position, "the log's clock runs back, from %v to %v", r.HeadTime, e.At)
 		}
-		r.Head, r.HeadTime = head, e.At
+		r.Head, r.HeadTime = head.Tree, e.At
 	}
 	if r.tree.End() == r.Head.Size && treeOf(r.tree) != r.Head {
 		return misbehaviourAt(position, "the receipt is from another history than the checkpoint")
 	}
 	return nil
+}
+
+// onlyUnderRules1 is for an entry whose head does not sign the previous head's size.
+func (r *replayer) onlyUnderRules1(admit log.Admit) log.Admit {
+	return func(ctx context.Context, history index.View, at time.Time) (*index.Record, error) {
+		record, err := admit(ctx, history, at)
+		if err != nil {
+			return nil, err
+		}
+		inForce, err := r.rules.Policy(ctx, history)
+		if err == nil && inForce != nil && inForce.Version >= policy.Rules2 {
+			err = misbehaviourAt(history.Size(), "the head does not sign the previous head's size, as rules %d demand", inForce.Version)
+		}
+		return record, err
+	}
 }
 
 func (r *replayer) tolerateHidden(admit log.Admit) log.Admit {

@@ -55,7 +55,7 @@ func (r *replayer) resume(ctx context.Context, reader keys.Digest) error {
 		}
 	}
 	r.Reader, r.New = reader, 0
-	r.rules = register.NewRules(r.Client.Key.Origin, func(ctx context.Context, position uint64) ([]byte, error) { return r.read(ctx, int64(position)) })
+	r.rules = register.NewRules(r.Client.Key, func(ctx context.Context, position uint64) ([]byte, error) { return r.read(ctx, int64(position)) })
 	size, err := index.Stored(ctx, r.db)
 	if err != nil {
 		return err

@@ -15,10 +15,10 @@ import (
 	"github.com/capsulelog/capsulelog/wire"
 )
 
-// served is a run of the log's entries, and the trees that their receipts are for.
+// served is a run of the log's entries, and what their receipts prove.
 type served struct {
 	entries []log.Replayed
-	heads   []receipts.Tree
+	heads   []*receipts.Inclusion // nil where there is no statement
 }
 
 // fetch returns at least one entry from position at on.
@@ -39,7 +39,7 @@ func (r *replayer) fetch(ctx context.Context, at, end uint64) (served, error) {
 	if err != nil {
 		return served{}, err
 	}
-	run := served{make([]log.Replayed, len(items)), make([]receipts.Tree, len(items))}
+	run := served{make([]log.Replayed, len(items)), make([]*receipts.Inclusion, len(items))}
 	parallel.For(len(items), func(i int) {
 		run.entries[i], run.heads[i] = r.open(at+uint64(i), receipts.Hash(ids[i*hashSize:]), items[i])
 	})
@@ -48,25 +48,25 @@ func (r *replayer) fetch(ctx context.Context, at, end uint64) (served, error) {
 
 // open ties a served statement to its place in the tree, and reads the time of
 // its admission from its receipt.
-func (r *replayer) open(position uint64, id receipts.Hash, item []byte) (log.Replayed, receipts.Tree) {
+func (r *replayer) open(position uint64, id receipts.Hash, item []byte) (log.Replayed, *receipts.Inclusion) {
 	e := log.Replayed{ID: id}
 	if p := wire.ParseProblem(item); p != nil {
 		if r.everything || !client.IsNotFound(p) {
 			e.Err = misbehaviourAt(position, "the log withholds the statement: %v", p)
 		}
-		return e, receipts.Tree{}
+		return e, nil
 	}
 	s, err := statement.Parse(item)
 	if err != nil || len(s.Receipts) != 1 {
 		e.Err = misbehaviourAt(position, "the log served something other than a statement with its receipt")
-		return e, receipts.Tree{}
+		return e, nil
 	}
 	inclusion, err := r.Client.Key.VerifyInclusion(s.Receipts[0], id[:])
 	if err != nil || inclusion.Index != position || !inclusion.Capsulelog || inclusion.Time.IsZero() {
 		e.Err = misbehaviourAt(position, "the statement's receipt is not for this entry")
-		return e, receipts.Tree{}
+		return e, nil
 	}
 	s.Receipts = nil
 	e.Statement, e.At = s.Encode(), inclusion.Time
-	return e, inclusion.Tree
+	return e, inclusion
 }

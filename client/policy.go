@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
@@ -18,8 +19,83 @@ import (
 func (c *Client) Policy(ctx context.Context) (*verify.Report, error) { return c.policy(ctx, "") }
 
 // PolicyAt returns the policy under which the entry at an index was admitted.
+// Only its successor shows how long a policy was in force, so this fetches
+// every later one too.
 func (c *Client) PolicyAt(ctx context.Context, index uint64) (*verify.Report, error) {
-	return c.policy(ctx, fmt.Sprintf("?at=%d", index))
+	served, err := c.policy(ctx, fmt.Sprintf("?at=%d", index))
+	if err != nil {
+		return nil, err
+	}
+	newest, err := c.Policy(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for p, err := range c.policiesFrom(ctx, newest.Statement) {
+		if err != nil {
+			return nil, err
+		}
+		if p.Index < max(index, 1) && p.ID == served.EntryID {
+			return served, nil
+		}
+		if p.Index < max(index, 1) {
+			break
+		}
+	}
+	return nil, fmt.Errorf("%w: it is not the policy that was in force at entry %d", ErrUnverified, index)
+}
+
+// PolicyFile returns a policy together with all the earlier ones, for
+// Verifier.AddTrust. It judges each entry before it as the log did.
+func (c *Client) PolicyFile(ctx context.Context, newest *statement.Statement) (*statement.Statement, error) {
+	file, err := verify.NewPolicyFile(newest)
+	if err != nil {
+		return nil, err
+	}
+	for p, err := range c.policiesFrom(ctx, newest) {
+		if err != nil {
+			return nil, err
+		}
+		if p.statement != newest {
+			file.AddEarlier(p.statement)
+		}
+	}
+	return file.Statement(), nil
+}
+
+type placedPolicy struct {
+	verify.LoggedPolicy
+	statement *statement.Statement
+}
+
+// policiesFrom yields a policy, and then each time the one that it names as previous.
+func (c *Client) policiesFrom(ctx context.Context, s *statement.Statement) iter.Seq2[placedPolicy, error] {
+	return func(yield func(placedPolicy, error) bool) {
+		p, err := c.place(s)
+		for yield(p, err) && err == nil && p.Previous != (receipts.Hash{}) {
+			p, err = c.policyBefore(ctx, p)
+		}
+	}
+}
+
+func (c *Client) policyBefore(ctx context.Context, successor placedPolicy) (placedPolicy, error) {
+	data, err := c.get(ctx, fmt.Sprintf("/v1/policy?at=%d", successor.Index))
+	if err != nil {
+		return placedPolicy{}, err
+	}
+	s, err := statement.Parse(data)
+	if err != nil || s.ID() != successor.Previous {
+		return placedPolicy{}, fmt.Errorf("%w: it is not the policy that entry %d replaces", ErrUnverified, successor.Index)
+	}
+	return c.place(s)
+}
+
+// place finds a policy's index. Without the log's key, that is the receipt's own word.
+func (c *Client) place(s *statement.Statement) (placedPolicy, error) {
+	logged, err := verify.PlacePolicy(s, c.Key)
+	if err != nil {
+		return placedPolicy{}, fmt.Errorf("%w: %w", ErrUnverified, err)
+	}
+	return placedPolicy{logged, s}, nil
 }
 
 func (c *Client) policy(ctx context.Context, query string) (*verify.Report, error) {
@@ -63,6 +139,7 @@ func (c *Client) EditPolicy(ctx context.Context, admin *keys.Signer, edit func(*
 			return nil, err
 		}
 		document.Previous = current.EntryID
+		document.Rules = max(document.Rules, document.RulesNeeded())
 		s, err := document.Sign(admin)
 		if err != nil {
 			return nil, err

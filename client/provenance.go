@@ -3,9 +3,7 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/url"
-	"slices"
 
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/delegation"
@@ -19,18 +17,16 @@ import (
 // ErrNoMatch reports a search for one entry that found none that the reader may read.
 var ErrNoMatch = errors.New("the log shows this reader no such entry")
 
-// findOne returns the newest match, once it is seen to be what was asked for.
-func (c *Client) findOne(ctx context.Context, filters url.Values, fits func(*verify.Content) bool) (*verify.Report, error) {
+// findOne returns the newest match.
+func (c *Client) findOne(ctx context.Context, filters url.Values) (*verify.Report, error) {
 	filters.Set("order", "newest")
 	filters.Set("limit", "1")
 	hits, _, err := c.Search(ctx, filters, "")
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case len(hits) == 0:
+	}
+	if len(hits) == 0 {
 		return nil, ErrNoMatch
-	case !fits(hits[0].Report.Content):
-		return nil, fmt.Errorf("%w: it is not the entry that was asked for", ErrUnverified)
 	}
 	return hits[0].Report, nil
 }
@@ -38,7 +34,7 @@ func (c *Client) findOne(ctx context.Context, filters url.Values, fits func(*ver
 // Delegation returns the registered chain that an authz_ref names. It fits
 // verify.Verifier.FetchChain.
 func (c *Client) Delegation(ctx context.Context, ref string) (*delegation.Chain, error) {
-	r, err := c.findOne(ctx, url.Values{"authz_ref": {ref}}, func(c *verify.Content) bool { return c.Chain != nil && c.Chain.Ref() == ref })
+	r, err := c.findOne(ctx, url.Values{"authz_ref": {ref}})
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +51,7 @@ func (c *Client) MemoryRoot(ctx context.Context, domain string, root keys.Digest
 	if root != (keys.Digest{}) {
 		filters.Set("memory_root", root.String())
 	}
-	return c.findOne(ctx, filters, func(c *verify.Content) bool {
-		m := c.MemoryRoot
-		return m != nil && (domain == "" || m.Domain == domain) && (root == keys.Digest{} || slices.Contains(m.Covered(), root))
-	})
+	return c.findOne(ctx, filters)
 }
 
 // RegisterMemory brings the log's roots of a domain up to the end of a chain,

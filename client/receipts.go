@@ -1,23 +1,35 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
+var errNotFirst = fmt.Errorf("%w: the receipt is not the entry's first, so its time is not that of logging", ErrUnverified)
+
 // Receipt returns the receipt that an entry got when it was added.
 func (c *Client) Receipt(ctx context.Context, id receipts.Hash) ([]byte, *receipts.Inclusion, error) {
-	return c.receipt(ctx, id, "")
+	receipt, inclusion, err := c.receipt(ctx, id, "")
+	if err == nil && inclusion.IsLater() {
+		return nil, nil, errNotFirst
+	}
+	return receipt, inclusion, err
 }
 
 // ReceiptAt returns an entry's receipt at a later head. A size of 0 means the latest.
 func (c *Client) ReceiptAt(ctx context.Context, id receipts.Hash, size uint64) ([]byte, *receipts.Inclusion, error) {
-	return c.receipt(ctx, id, "?size="+sizeText(size))
+	receipt, inclusion, err := c.receipt(ctx, id, "?size="+sizeText(size))
+	if err == nil && size != 0 && inclusion.Size != size {
+		return nil, nil, fmt.Errorf("%w: the receipt is for size %d, not %d", ErrUnverified, inclusion.Size, size)
+	}
+	return receipt, inclusion, err
 }
 
 func (c *Client) receipt(ctx context.Context, id receipts.Hash, query string) ([]byte, *receipts.Inclusion, error) {
@@ -70,14 +82,15 @@ func (c *Client) checkReceipt(receipt []byte, id receipts.Hash) (*receipts.Inclu
 	return inclusion, nil
 }
 
-// WithReceipt returns a copy of s that has receipt in place of any other from
-// this log. Other logs' receipts stay.
-func (c *Client) WithReceipt(s *statement.Statement, receipt []byte) *statement.Statement {
+// WithReceipt returns a copy of s that has the given receipts in place of any
+// others from this log. Other logs' receipts stay.
+func (c *Client) WithReceipt(s *statement.Statement, fresh ...[]byte) *statement.Statement {
 	with := *s
-	with.Receipts = [][]byte{receipt}
+	with.Receipts = slices.CompactFunc(slices.Clone(fresh), bytes.Equal)
 	for _, other := range s.Receipts {
 		id := s.ID()
-		if _, err := c.Key.VerifyInclusion(other, id[:]); err != nil && string(other) != string(receipt) {
+		_, notOurs := c.Key.VerifyInclusion(other, id[:])
+		if notOurs != nil && !slices.ContainsFunc(fresh, func(receipt []byte) bool { return bytes.Equal(receipt, other) }) {
 			with.Receipts = append(with.Receipts, other)
 		}
 	}

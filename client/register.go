@@ -121,5 +121,8 @@ func (c *Client) result(ctx context.Context, s *statement.Statement, answer []by
 	if err != nil {
 		return Result{Err: err}
 	}
+	if inclusion.IsLater() {
+		return Result{Err: errNotFirst}
+	}
 	return Result{Statement: c.WithReceipt(s, answer), Inclusion: inclusion}
 }

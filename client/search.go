@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -15,8 +16,8 @@ import (
 	"github.com/capsulelog/capsulelog/wire"
 )
 
-// Hit is a search result whose fields come from its verified statement. Only
-// Open and Findings are the log's word.
+// Hit is a search result that was seen to match the search. Its fields come from
+// its verified statement and receipt; only Open, OtherSigners and Findings are the log's word.
 type Hit struct {
 	wire.Hit
 	Report *verify.Report `json:"-"`
@@ -27,7 +28,7 @@ type Hit struct {
 func (c *Client) Search(ctx context.Context, parameters url.Values, cursor string) (hits []Hit, next string, err error) {
 	page, err := c.page(ctx, parameters, cursor)
 	if err == nil {
-		hits, err = c.checkHits(ctx, page.Entries)
+		hits, err = c.checkHits(ctx, newQuestion(parameters, cmp.Or(cursor, parameters.Get("cursor"))), page.Entries)
 	}
 	if err != nil {
 		return nil, "", err
@@ -43,6 +44,7 @@ func (c *Client) SearchAll(ctx context.Context, parameters url.Values, cursor st
 	if limit <= 0 {
 		limit = math.MaxInt
 	}
+	asked := newQuestion(parameters, cmp.Or(cursor, parameters.Get("cursor")))
 	err = parallel.Pipe(ctx, func(ctx context.Context, send func([]wire.Hit) error) error {
 		for {
 			query.Set("limit", strconv.Itoa(min(limit, wire.MaxBatch)))
@@ -57,7 +59,7 @@ func (c *Client) SearchAll(ctx context.Context, parameters url.Values, cursor st
 			}
 		}
 	}, func(claimed []wire.Hit) error {
-		hits, err := c.checkHits(ctx, claimed)
+		hits, err := c.checkHits(ctx, asked, claimed)
 		if err != nil {
 			return err
 		}
@@ -80,16 +82,47 @@ func (c *Client) page(ctx context.Context, parameters url.Values, cursor string)
 	} else if err := json.Unmarshal(answer, &page); err != nil {
 		return page, fmt.Errorf("the search result is malformed: %w", err)
 	}
+	if limit, err := strconv.Atoi(query.Get("limit")); err == nil && len(page.Entries) > limit {
+		return page, fmt.Errorf("%w: it has more than the %d entries that were asked for", ErrUnverified, limit)
+	}
 	return page, nil
 }
 
-func (c *Client) checkHits(ctx context.Context, claimed []wire.Hit) ([]Hit, error) {
-	return parallel.Map(claimed, func(hit wire.Hit) (Hit, error) {
+func (c *Client) checkHits(ctx context.Context, asked *question, claimed []wire.Hit) ([]Hit, error) {
+	hits, err := parallel.Map(claimed, func(hit wire.Hit) (Hit, error) {
 		r, err := c.check(ctx, hit.Statement)
 		if err != nil {
 			return Hit{}, fmt.Errorf("entry %d: %w", hit.Index, err)
 		}
 		hit.Index, hit.EntryID, hit.LoggedAt, hit.Summary = r.Log.Index, r.EntryID, r.Log.Time, r.Content.Summary(r.Statement)
+		hit.Times = verify.TimesOf(&hit.Fields, hit.LoggedAt)
+		hit.Open = hit.Open && hit.IsOpen()
 		return Hit{hit, r}, nil
 	})
+	if err != nil || len(hits) == 0 {
+		return hits, err
+	}
+	// Only the capsule itself names its nearest ancestor.
+	if id := asked.parameters.Get("ancestors_of"); id != "" && asked.unbroken && asked.last == nil {
+		start, _, err := c.Search(ctx, url.Values{"capsule_id": {id}}, "")
+		if err != nil {
+			return nil, err
+		}
+		if len(start) == 0 {
+			return nil, fmt.Errorf("%w: it lists ancestors of a capsule that it does not show", ErrUnverified)
+		}
+		asked.last = &start[0]
+	}
+	for i := range hits {
+		if err := asked.check(&hits[i]); err != nil {
+			return nil, err
+		}
+	}
+	var listed []Hit
+	for _, hit := range hits {
+		if !asked.repeats(hit) {
+			listed = append(listed, hit)
+		}
+	}
+	return listed, nil
 }

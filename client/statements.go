@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
@@ -13,8 +14,13 @@ import (
 // the log's word: it was judged when the log admitted the statement.
 func (c *Client) check(ctx context.Context, data []byte) (*verify.Report, error) {
 	r := (&verify.Verifier{LogKeys: []*receipts.LogKey{c.Key}}).Statement(ctx, data)
-	if err := r.Findings.Err(); err != nil || !r.Passed(finding.Receipt) {
+	// An honest log holds these too, and a reader needs to see them.
+	findings := slices.DeleteFunc(slices.Clone(r.Findings), func(f finding.Finding) bool { return f.Check == finding.Time || f.Code == "content_type_misspelt" })
+	if err := findings.Err(); err != nil || !r.Passed(finding.Receipt) {
 		return nil, fmt.Errorf("%w: %w", ErrUnverified, err)
+	}
+	if r.Log.Inclusion.IsLater() {
+		return nil, errNotFirst
 	}
 	return r, nil
 }

@@ -50,6 +50,9 @@ func (c *Client) Extension(ctx context.Context, old receipts.Tree, size uint64) 
 	if err != nil {
 		return receipts.Tree{}, fmt.Errorf("%w: %w", ErrUnverified, err)
 	}
+	if size != 0 && tree.Size != size {
+		return receipts.Tree{}, fmt.Errorf("%w: the proof is for size %d, not %d", ErrUnverified, tree.Size, size)
+	}
 	return tree, nil
 }
 

@@ -179,7 +179,7 @@ func TestSearchAndReceiptCommands(t *testing.T) {
 	srv.logctl(1, "receipt", "--key", "auditor.jwk", "--out", "denied.cose", id).says("not found")
 	srv.logctl(0, "receipt", "--size", "latest", "fetched.cose").says("size 8")
 	srv.kill()
-	srv.logctl(0, "verify", "--require", "anchored", "--trust", "agent.pub.jwk", "hits", "fetched.cose").says("2 anchored")
+	srv.logctl(0, "verify", "--require", "anchored", "--trust", "agent.pub.jwk", "hits", "fetched.cose").says("1 of the inputs, which repeat a capsule", "1 checked: 1 anchored")
 }
 
 // The fixture was made by the first release. It must never be regenerated.
@@ -202,10 +202,10 @@ func TestTheFirstReleasesLogStillOpens(t *testing.T) {
 		srv.logctl(0, "memory", "register", "--key", "agent.jwk", "--issuer", fixture.Developer, "--out", "roots", "memory.jsonl").says("seq 2")
 		child := fixture.Capsule("later").After(fixture.Capsule("filler-17").ID(), "follows")
 		srv.logctl(0, "register", "--key", "agent.jwk", "--out", "out", "ledger.jsonl", srv.ledger("later.jsonl", child))
-		srv.logctl(0, "audit", "--state", "audit.json", "--replay", "--key", "data/admin.jwk", "out").says("saved head of size 300", "all 302 statements", "2 new")
-		srv.logctl(0, "audit", "--state", "fresh.json", "--replay", "--key", "data/admin.jwk").says("302 new")
+		srv.logctl(0, "audit", "--state", "audit.json", "--replay", "--key", "data/admin.jwk", "out").says("saved head of size 300", "all 303 statements", "3 new")
+		srv.logctl(0, "audit", "--state", "fresh.json", "--replay", "--key", "data/admin.jwk").says("303 new")
 		srv.kill()
 		sh.run(0, "logserver", append(args, "check")...)
-		sh.run(0, "logserver", append(args, "reindex")...).says("302 entries")
+		sh.run(0, "logserver", append(args, "reindex")...).says("303 entries")
 	})
 }

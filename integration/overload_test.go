@@ -3,6 +3,7 @@ package integration
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -19,7 +20,7 @@ import (
 
 // underMemoryCap makes the server die if it ever maps 512 MB of data.
 func underMemoryCap(t *testing.T, database string) *server {
-	prlimit, srv := fixture.Program(t, "prlimit"), newShell(t).with("GOMAXPROCS=2").serve("data", "--database", database)
+	prlimit, srv := fixture.Program(t, "prlimit"), newShell(t).with("GOMAXPROCS=2").serve("data", "--database", cmp.Or(database, "data/log.db"))
 	srv.run(0, prlimit, fmt.Sprint("--pid=", srv.process.command.Process.Pid), "--data=512000000")
 	return srv
 }

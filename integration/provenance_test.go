@@ -181,11 +181,11 @@ func TestDelegationFromFileAndFromLog(t *testing.T) {
 	s.typed(0, "policy enroll --admin-key data/admin.jwk --key agent.pub.jwk --role delegate")
 	s.typed(0, "policy show --out policy.cose")
 	const extend = "delegate --chain root.json --subject po-agent@1 --subject-key agent.pub.jwk --action-id pay-1 --at 2026-12-01T09:10:00Z --out chain.json "
-	s.typed(0, "delegate --key cfo.jwk --issuer cfo --subject lead --subject-key lead.pub.jwk --scope send_payment --scope read --at 2026-12-01T09:00:00Z --out root.json")
+	s.typed(0, "delegate --key cfo.jwk --issuer cfo --subject lead --subject-key lead.pub.jwk --scope send_payment --scope read --at 2026-12-01T09:00:00Z --ttl 876000h --out root.json")
 	s.typed(1, extend+"--key lead.jwk --scope admin").says("scope_widened")
-	s.typed(1, extend+"--key lead.jwk --scope read --ttl 2h").says("expires_at_later")
+	s.typed(1, extend+"--key lead.jwk --scope read --ttl 876001h").says("expires_at_later")
 	s.typed(2, extend+"--key agent.jwk --scope read").says("only the key in the last hop")
-	ref := strings.TrimSpace(s.typed(0, extend+"--key lead.jwk --scope send_payment").stdout)
+	ref := strings.TrimSpace(s.typed(0, extend+"--key lead.jwk --scope send_payment --ttl 875000h").stdout)
 	s.write("forged.json", bytes.Replace(s.read("chain.json"), []byte(`"read"`), []byte(`"admin"`), 1))
 
 	const pins = "--trust lead.pub.jwk --trust agent.pub.jwk --delegation-root "

@@ -74,8 +74,7 @@ func TestPythonDecisionsAreSealedWithoutASubprocess(t *testing.T) {
 	}
 	wantMemoryRoot(s, "memory.jsonl", sealed[1].Root)
 
-	reports := jsonLines[report](s.try(s.command("logctl", "verify", "--json", "--memory", "memory.jsonl", "books")))
-	reports = slices.DeleteFunc(reports, func(r report) bool { return r.CapsuleID == nil })
+	reports := jsonLines[report](s.logctl(0, "verify", "--json", "--memory", "memory.jsonl", "--require", "pb3", "books"))
 	if len(reports) != len(sealed) {
 		t.Fatalf("%d reports, want %d", len(reports), len(sealed))
 	}

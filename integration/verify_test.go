@@ -22,7 +22,7 @@ import (
 func oneEntryLog(sh *shell, s *statement.Statement) []byte {
 	signer, id := fixture.Must(receipts.ParseSigner(fixture.Must(receipts.GenerateKey("log.example")))), s.ID()
 	sh.write("log.vkey", []byte(signer.Key.String()))
-	head := signer.SignHead(receipts.Tree{Size: 1, Root: receipts.Hash(rfc6962.DefaultHasher.HashLeaf(id[:]))}, time.Now())
+	head := signer.SignHead(receipts.Tree{Size: 1, Root: receipts.Hash(rfc6962.DefaultHasher.HashLeaf(id[:]))}, 0, time.Now())
 	return head.InclusionReceipt(0, nil)
 }
 

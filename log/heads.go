@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/migrations"
 	"github.com/capsulelog/capsulelog/receipts"
 )
 
@@ -61,14 +62,14 @@ func (s *Snapshot) HeadAt(ctx context.Context, size uint64) (*Head, error) {
 	return head, err
 }
 
-var headsTable = sqldb.Table{Name: "heads", Columns: []string{"size", "root", "signed_at", "protected", "signature", "checkpoint", "checksum"}}
+var headsTable = sqldb.Table{Name: "heads", Columns: []string{"size", "root", "signed_at", "protected", "signature", "checkpoint", "checksum", "writer_schema"}}
 
 func (h *Head) checksum() int64 {
 	return sqldb.Checksum(h.Size, h.Root[:], binary.BigEndian.AppendUint64(nil, uint64(h.Time.Unix())), h.Protected, h.Signature, h.Checkpoint)
 }
 
 func (h *Head) row() []any {
-	return []any{int64(h.Size), h.Root[:], h.Time.Unix(), h.Protected, h.Signature, h.Checkpoint, h.checksum()}
+	return []any{int64(h.Size), h.Root[:], h.Time.Unix(), h.Protected, h.Signature, h.Checkpoint, h.checksum(), int64(migrations.Version)}
 }
 
 // readHeads returns the heads that the rest of a query selects.

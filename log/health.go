@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/capsulelog/capsulelog/log/sqldb"
+	"github.com/capsulelog/capsulelog/migrations"
 )
 
 // Ready returns nil if the log can do its job: write, or for a read-only
@@ -57,7 +58,8 @@ func (l *Log) probe(ctx context.Context, tx *sqldb.Tx) error {
 	}
 	padding := make([]byte, 64<<10)
 	_, _ = rand.Read(padding) // so that it neither compresses nor matches the last one
-	return tx.Exec(ctx, "INSERT INTO probe (id, padding) VALUES (0, ?) ON CONFLICT (id) DO UPDATE SET padding = excluded.padding", padding)
+	return tx.Exec(ctx, "INSERT INTO probe (id, padding, writer_schema) VALUES (0, ?, ?) ON CONFLICT (id) DO UPDATE SET padding = excluded.padding",
+		padding, migrations.Version)
 }
 
 // maintain keeps Ready and the snapshot true while there are no requests.

@@ -108,7 +108,7 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 		// A crash before it loses them with everything else.
 		next = &Snapshot{log: l, newFrom: old.Size}
 		next.edge, filled = old.edge.extend(ids)
-		next.Head = &Head{Head: l.config.Signer.SignHead(next.edge.tree(), at)}
+		next.Head = &Head{Head: l.config.Signer.SignHead(next.edge.tree(), old.Size, at)}
 		if next.Checkpoint, err = l.signCheckpoint(ctx, next.Size, next.Root[:]); err != nil {
 			return err
 		} else if err := tx.Insert(ctx, &entriesTable, rows...); err != nil {

@@ -12,8 +12,12 @@ import (
 	"github.com/pressly/goose/v3/lock"
 )
 
-// Version is the schema that this code reads and writes.
-const Version = 1
+const (
+	// Version is the schema that this code writes.
+	Version = 2
+	// oldestReadable is the first schema that has everything that readers use.
+	oldestReadable = 1
+)
 
 //go:embed sqlite/*.sql postgres/*.sql
 var files embed.FS
@@ -45,14 +49,14 @@ func Apply(ctx context.Context, db *sql.DB, postgres bool) error {
 	return Check(ctx, db)
 }
 
-// Check refuses a database whose schema is not Version.
+// Check refuses a database whose schema this code cannot read.
 func Check(ctx context.Context, db *sql.DB) error {
 	var version int64
 	if err := db.QueryRowContext(ctx, "SELECT max(version_id) FROM goose_db_version").Scan(&version); err != nil {
 		return fmt.Errorf("the database holds no log: %w", err)
 	} else if version > Version {
 		return fmt.Errorf("the database is from a newer capsulelog (schema %d; this one knows %d): upgrade the program", version, Version)
-	} else if version < Version {
+	} else if version < oldestReadable {
 		return fmt.Errorf("the database has schema %d, not %d: start a writing server first, to migrate it", version, Version)
 	}
 	return nil

@@ -45,12 +45,12 @@ func (l memoryLog) tree(size uint64) receipts.Tree {
 }
 
 func (l memoryLog) inclusion(index, size uint64) []byte {
-	head := l.SignHead(l.tree(size), signedAt)
+	head := l.SignHead(l.tree(size), 0, signedAt)
 	return head.InclusionReceipt(index, fixture.Must(l.leaves.InclusionProof(index, size)))
 }
 
 func (l memoryLog) consistency(from, to uint64) []byte {
-	head := l.SignHead(l.tree(to), signedAt)
+	head := l.SignHead(l.tree(to), 0, signedAt)
 	return head.ConsistencyReceipt(from, fixture.Must(l.leaves.ConsistencyProof(from, to)))
 }
 

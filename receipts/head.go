@@ -27,6 +27,9 @@ const (
 	// labelCheckpoint carries a cosigned checkpoint in a receipt's unprotected map.
 	labelCheckpoint = "checkpoint"
 	subjectPrefix   = "tree/"
+	// claimPreviousSize is the size of the head before, which tells an entry's
+	// first receipt from its later ones.
+	claimPreviousSize = "previous_size"
 )
 
 // Hash is an entry id or a node of the tree. Its text form is hex.
@@ -73,13 +76,14 @@ type claims struct {
 	Issuer   string `cbor:"1,keyasint"`
 	Subject  string `cbor:"2,keyasint"`
 	IssuedAt int64  `cbor:"6,keyasint"`
+	Previous uint64 `cbor:"previous_size"`
 }
 
 func subject(size uint64) string { return subjectPrefix + strconv.FormatUint(size, 10) }
 
-// SignHead signs a tree.
-func (s *Signer) SignHead(tree Tree, at time.Time) Head {
-	protected := strictcbor.Encode(protectedHeader{keys.EdDSA, s.keyID, claims{s.Key.Origin, subject(tree.Size), at.Unix()}, vdsRFC9162})
+// SignHead signs a tree as the successor of the head of previousSize.
+func (s *Signer) SignHead(tree Tree, previousSize uint64, at time.Time) Head {
+	protected := strictcbor.Encode(protectedHeader{keys.EdDSA, s.keyID, claims{s.Key.Origin, subject(tree.Size), at.Unix(), previousSize}, vdsRFC9162})
 	signature := ed25519.Sign(s.private, sign1.ToBeSigned(protected, tree.Root[:]))
 	return Head{tree, time.Unix(at.Unix(), 0).UTC(), protected, signature}
 }

@@ -87,7 +87,8 @@ func (k *LogKey) COSEKey() strictcbor.Raw {
 	return strictcbor.Encode(key)
 }
 
-// Signer is a log's private key. It signs tree heads and nothing else.
+// Signer is a log's private key. It signs tree heads and log statements, and
+// nothing that comes from outside.
 type Signer struct {
 	Key *LogKey
 
@@ -131,3 +132,7 @@ func ParseSigner(data []byte) (_ *Signer, err error) {
 // starts with printable text and a receipt's signed bytes never do, so one key
 // serves both.
 func (s *Signer) Checkpoints() note.Signer { return s.notes }
+
+// Statements returns the signer of the log's own statements. Their header has
+// a content type and no vds, so none can pass for a receipt.
+func (s *Signer) Statements() (*keys.Signer, error) { return keys.NewSigner(s.private) }

@@ -24,14 +24,15 @@ var ErrUnsupportedVDS = errors.New("unsupported verifiable data structure")
 
 // Receipt is a decoded receipt. Nothing in it has been verified.
 type Receipt struct {
-	Algorithm   keys.Algorithm
-	KeyID       []byte
-	Issuer      string
-	Subject     string
-	IssuedAt    time.Time // zero if absent
-	Inclusions  []InclusionProof
-	Consistency []ConsistencyProof
-	Checkpoint  []byte // a cosigned checkpoint that travels along
+	Algorithm    keys.Algorithm
+	KeyID        []byte
+	Issuer       string
+	Subject      string
+	IssuedAt     time.Time // zero if absent
+	PreviousSize *uint64   // of the head before this one; nil if absent
+	Inclusions   []InclusionProof
+	Consistency  []ConsistencyProof
+	Checkpoint   []byte // a cosigned checkpoint that travels along
 
 	message sign1.Message
 }
@@ -89,6 +90,11 @@ func Parse(data []byte) (_ *Receipt, err error) {
 		strictcbor.Optional(unprotected, labelCheckpoint, &r.Checkpoint),
 	); err != nil {
 		return nil, fmt.Errorf("receipt header: %w", err)
+	}
+	// Another log may mean something else by this claim, so a value that is no size is left unread.
+	var previousSize uint64
+	if strictcbor.Has(claims, claimPreviousSize) && strictcbor.Required(claims, claimPreviousSize, &previousSize) == nil {
+		r.PreviousSize = &previousSize
 	}
 	const ed25519FullySpecified = -19
 	if r.Algorithm = keys.Algorithm(algorithm); algorithm == ed25519FullySpecified {

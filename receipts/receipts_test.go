@@ -57,7 +57,7 @@ func TestGoCOSEVerifiesOurReceipt(t *testing.T) {
 	fixture.Check(t, m.UnmarshalCBOR(l.inclusion(0, 1)))
 	claims, proofs := m.Headers.Protected[int64(15)].(labels), m.Headers.Unprotected[int64(396)].(labels)[int64(-1)].([]any)
 	if m.Payload != nil || len(m.Headers.Protected) != 4 || m.Headers.Protected[int64(395)] != int64(1) ||
-		!maps.Equal(claims, labels{int64(1): origin, int64(2): "tree/1", int64(6): signedAt.Unix()}) {
+		!maps.Equal(claims, labels{int64(1): origin, int64(2): "tree/1", int64(6): signedAt.Unix(), "previous_size": int64(0)}) {
 		t.Errorf("payload %x, header %v", m.Payload, m.Headers.Protected)
 	} else if len(proofs) != 1 || string(proofs[0].([]byte)) != "\x83\x01\x00\x80" {
 		t.Errorf("a one-leaf proof is %x, want [1, 0, []]", proofs)

@@ -25,7 +25,22 @@ type Inclusion struct {
 	Capsulelog bool
 	// Checkpoint travelled with the receipt and has not been verified.
 	Checkpoint []byte
+	// PreviousSize is that of the head before. It is nil for another kind of
+	// log, and for a head that was signed under admission rules 1.
+	PreviousSize *uint64
 }
+
+// IsFirst reports whether the receipt is provably from the first head that
+// covers its entry. Only then is Time the time of logging, and not just a bound on it.
+func (i *Inclusion) IsFirst() bool {
+	if i.PreviousSize != nil {
+		return *i.PreviousSize <= i.Index
+	}
+	return i.Capsulelog && i.Index == i.Size-1 // no smaller tree holds the entry
+}
+
+// IsLater reports whether the receipt is provably not its entry's first.
+func (i *Inclusion) IsLater() bool { return i.PreviousSize != nil && !i.IsFirst() }
 
 // VerifyInclusion checks that receipt proves entry to be in a tree that k
 // signed. The caller must have computed entry from the statement itself.
@@ -47,7 +62,11 @@ func (k *LogKey) VerifyInclusion(receipt, entry []byte) (*Inclusion, error) {
 		tree := Tree{p.Size, Hash(root)}
 		if err = k.verifyTree(r, tree); err == nil {
 			ours := k.Origin != "" && r.Issuer == k.Origin && r.Subject == subject(p.Size)
-			return &Inclusion{tree, p.Index, p.Path, r.IssuedAt, ours, r.Checkpoint}, nil
+			inclusion := &Inclusion{Tree: tree, Index: p.Index, Path: p.Path, Time: r.IssuedAt, Capsulelog: ours, Checkpoint: r.Checkpoint}
+			if ours {
+				inclusion.PreviousSize = r.PreviousSize
+			}
+			return inclusion, nil
 		}
 	}
 	return nil, err

@@ -2,6 +2,7 @@ package register
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"runtime"
 	"time"
@@ -112,7 +113,10 @@ func (c *Candidate) judge(at time.Time) (err error) {
 	} else if p = c.readContent().Policy; p == nil { // entry 0 names its own admins
 		return finding.Errorf(finding.Policy, "policy_missing", "a log's first entry must be a valid policy")
 	}
-	if c.identity, err = p.Identify(s, at); err != nil {
+	if s.ContentType == statement.TypeLog {
+		return c.judgeLogStatement()
+	}
+	if c.identity, err = p.Identify(s, at, c.policy.version()); err != nil {
 		return err
 	}
 	key := c.identity.Key
@@ -130,7 +134,13 @@ func (c *Candidate) judge(at time.Time) (err error) {
 	// A checkpoint's wrong proof is left to admitLedger, which can name the tip.
 	if err := content.Findings.Err(); err != nil && content.Ledger == nil {
 		return err
-	} else if err := p.Authorize(c.identity, s, content.Scope()); err != nil {
+	}
+	if c.underRules2() {
+		if err := cmp.Or(statement.CheckSpelling(s.ContentType), content.CheckSubject(s)); err != nil {
+			return err
+		}
+	}
+	if err := p.Authorize(c.identity, s, content.Scope()); err != nil {
 		return err
 	}
 	if content.Chain != nil {
@@ -148,6 +158,20 @@ func (c *Candidate) judge(at time.Time) (err error) {
 		c.Statement = c.stored(key)
 	}
 	return nil
+}
+
+func (c *Candidate) underRules2() bool { return c.policy.version() >= policy.Rules2 }
+
+// ownEntries returns keys of which each entry by the same producer has one. A
+// producer is a key with those that it replaces, or the name in a certificate.
+func (c *Candidate) ownEntries() (own []index.Key) {
+	for _, key := range c.policy.Line(c.signedBy) {
+		own = append(own, KeySigner.Key(string(key[:])))
+	}
+	if c.identity.Method != policy.ByPinnedKey {
+		own = append(own, KeyIssuer.Key(c.statement.Issuer))
+	}
+	return own
 }
 
 // largeParses bounds memory, since parsed JSON can be many times its text.
@@ -197,7 +221,7 @@ func (c *Candidate) vouch(ctx context.Context, history index.View, at time.Time)
 	if err != nil {
 		return err
 	}
-	samePolicy := inForce != nil && c.policy != nil && inForce.ID == c.policy.ID
+	samePolicy := inForce != nil && c.policy != nil && inForce.sameAs(c.policy)
 	if !samePolicy || c.identity != nil && !c.identity.ValidAt(at) {
 		_ = c.Check(inForce, at)
 	}
@@ -212,7 +236,7 @@ func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time)
 	}
 	s, kind := c.statement, verify.KindOf(c.statement.ContentType)
 	r := &index.Record{Time: at.UnixMicro(), Keys: make([]index.Key, 0, 14)}
-	r.Keys = append(r.Keys, KeyKind.Key(kind), KeyIssuer.Key(s.Issuer), keySigner.Key(string(c.signedBy[:])))
+	r.Keys = append(r.Keys, KeyKind.Key(kind), KeyIssuer.Key(s.Issuer), KeySigner.Key(string(c.signedBy[:])))
 	switch kind {
 	case verify.KindCapsule:
 		return r, c.admitCapsule(ctx, history, r)
@@ -221,7 +245,9 @@ func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time)
 	case verify.KindDelegation:
 		return r, c.admitDelegation(r)
 	case verify.KindPolicy:
-		return r, c.admitPolicy()
+		return r, c.admitPolicy(ctx, history, r)
+	case verify.KindLog:
+		return r, c.admitLogStatement(r)
 	case verify.KindMemoryRoot:
 		err = c.admitMemoryRoot(ctx, history, r)
 	case verify.KindLedger:

@@ -3,10 +3,14 @@ package register
 import (
 	"context"
 	"errors"
+	"fmt"
+	"iter"
+	"slices"
 	"strings"
 
 	"github.com/capsulelog/capsulelog/internal/strictcbor"
 	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/log/sqldb"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/finding"
@@ -33,6 +37,49 @@ func CapsuleKey(kind index.Kind, id string) index.Key {
 	return kind.Key(string(raw[:]))
 }
 
+// StatementsOf yields every statement of the capsule that a record stands for, oldest first.
+func StatementsOf(ctx context.Context, history index.View, r *index.Record) iter.Seq2[*index.Record, error] {
+	return func(yield func(*index.Record, error) bool) {
+		first, err := FirstStatement(ctx, history, r)
+		if !yield(first, err) || err != nil {
+			return
+		}
+		id, _ := first.Value(KeyCapsule)
+		history.Scan(ctx, index.Query{All: [][]index.Key{{KeyCopy.Key(id)}}, From: first.Position})(yield)
+	}
+}
+
+// FirstStatement returns the entry that first logged the same capsule, which is
+// the one that children link to and closures close. For most entries it is r.
+func FirstStatement(ctx context.Context, history index.View, r *index.Record) (*index.Record, error) {
+	id, isCopy := r.Value(KeyCopy)
+	if !isCopy {
+		return r, nil
+	}
+	first, err := history.Latest(ctx, KeyCapsule.Key(id))
+	if err == nil && first == nil {
+		err = fmt.Errorf("%w: the index lacks the capsule that entry %d repeats", sqldb.ErrCorrupt, r.Position)
+	}
+	return first, err
+}
+
+// signedToo reports whether the candidate's producer signed a statement of another capsule.
+func (c *Candidate) signedToo(ctx context.Context, history index.View, capsule *index.Record) (bool, error) {
+	own := c.ownEntries()
+	for r, err := range StatementsOf(ctx, history, capsule) {
+		if err != nil || slices.ContainsFunc(own, r.Has) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+// amongStrangers reports whether an operator's other entries may be anyone's.
+// A producer can then close, and report on, only its own actions.
+func (c *Candidate) amongStrangers(operator string) bool {
+	return operator == policy.NoTenant && c.underRules2()
+}
+
 func (c *Candidate) admitCapsule(ctx context.Context, history index.View, r *index.Record) error {
 	cp := c.content.Capsule
 	if at, ok := cp.Time(); ok {
@@ -44,6 +91,9 @@ func (c *Candidate) admitCapsule(ctx context.Context, history index.View, r *ind
 	}
 	if cp.EffectStatus != "" {
 		r.Keys = append(r.Keys, KeyEffect.Key(cp.EffectStatus))
+	}
+	if cp.IsOpen() {
+		r.Keys = append(r.Keys, KeyOpen.Key(""))
 	}
 
 	parent, demands, err := c.findParent(ctx, history)
@@ -64,9 +114,6 @@ func (c *Candidate) admitCapsule(ctx context.Context, history index.View, r *ind
 	}
 
 	r.Keys = append(r.Keys, CapsuleKey(KeyCapsule, cp.ID))
-	if cp.IsOpen() {
-		r.Keys = append(r.Keys, KeyOpen.Key(""))
-	}
 	if note := (capsuleNote{cp.Document, cp.Deferral(demands)}); note != (capsuleNote{}) {
 		r.Note = strictcbor.Encode(note)
 	}
@@ -76,6 +123,11 @@ func (c *Candidate) admitCapsule(ctx context.Context, history index.View, r *ind
 	r.Keys = append(r.Keys, KeyParent.Number(parent.Position))
 	if !cp.ClosesParent() || !parent.Has(KeyOperator.Key(cp.Operator)) {
 		return nil
+	}
+	if c.amongStrangers(cp.Operator) {
+		if own, err := c.signedToo(ctx, history, parent); !own {
+			return err
+		}
 	}
 	if r.Closes = parent.Position; cp.Relation != "supersedes" {
 		return nil
@@ -125,7 +177,11 @@ func (c *Candidate) admitOutcome(ctx context.Context, history index.View, r *ind
 			return finding.Errorf(finding.Outcome, "action_ambiguous", "sub has more than the limit of %d readings", maxSubjectReadings)
 		}
 		operator, action := KeyOperator.Key(name[:i]), KeyAction.Key(name[i+1:])
-		original, err := history.First(ctx, index.Query{All: [][]index.Key{{action}, {operator}, {KeyKind.Key(verify.KindCapsule)}}, Newest: true})
+		conditions := [][]index.Key{{action}, {operator}, {KeyKind.Key(verify.KindCapsule)}}
+		if c.amongStrangers(name[:i]) {
+			conditions = append(conditions, c.ownEntries())
+		}
+		original, err := history.First(ctx, index.Query{All: conditions, Newest: true})
 		if err != nil {
 			return err
 		} else if original != nil {

@@ -10,7 +10,7 @@ import (
 const (
 	KeyKind     index.Kind = 't' // one of verify's kinds
 	KeyIssuer   index.Kind = 'i'
-	keySigner   index.Kind = 's' // raw thumbprint
+	KeySigner   index.Kind = 's' // raw thumbprint
 	KeyOperator index.Kind = 'o'
 	// keyTenant, on an entry with no operator, lists those that its signer wrote for.
 	keyTenant index.Kind = 'w'
@@ -24,7 +24,7 @@ const (
 	KeyVerdict    index.Kind = 'v'
 	KeyEffect     index.Kind = 'e'
 	KeyParent     index.Kind = 'p' // the parent's position
-	KeyOpen       index.Kind = 'O' // no value; the verdict awaits a closure
+	KeyOpen       index.Kind = 'O' // no value; the verdict awaits a closure, which closes the first entry
 	KeyRival      index.Kind = 'R' // no value; an earlier capsule superseded the same parent
 	keySupersedes index.Kind = 'S' // the parent's position, on the one that won
 
@@ -34,7 +34,12 @@ const (
 	keyLedgerTip    index.Kind = 'l' // the ledger's id, on checkpoints that advanced it
 	keyLedgerStamp  index.Kind = 'L'
 	keyFirstSeen    index.Kind = 'F' // no value; the ledger had no earlier checkpoint
+
+	keyRules index.Kind = 'V' // the version, on an entry that raised the admission rules
 )
 
-// PolicyKey finds the policy statements.
-var PolicyKey = KeyKind.Key(verify.KindPolicy)
+// The keys that find the public entries.
+var (
+	PolicyKey       = KeyKind.Key(verify.KindPolicy)
+	LogStatementKey = KeyKind.Key(verify.KindLog)
+)

@@ -21,7 +21,11 @@ func (c *Candidate) admitLedger(ctx context.Context, history index.View, r *inde
 		}
 		return err
 	}
-	tip, err := readTip(ctx, history, ledger)
+	conditions := [][]index.Key{{ledger}}
+	if c.underRules2() { // an id is the hash of a path, which strangers can share
+		conditions = append(conditions, c.ownEntries())
+	}
+	tip, err := readTip(ctx, history, conditions...)
 	if err != nil {
 		return err
 	}

@@ -1,21 +1,73 @@
 package register
 
 import (
+	"context"
+	"maps"
+	"slices"
+
 	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
-func (c *Candidate) admitPolicy() error {
-	p := c.content.Policy
+func (c *Candidate) admitPolicy(ctx context.Context, history index.View, r *index.Record) error {
+	p, origin := c.content.Policy, c.rules.key.Origin
 	var inForce log.Hash
 	if c.policy != nil {
 		inForce = c.policy.ID
 	}
-	if p.Origin != c.rules.origin {
-		return finding.Errorf(finding.Policy, "origin_mismatch", "the policy is for %.200q, and this log is %q", p.Origin, c.rules.origin)
-	} else if p.Previous != inForce {
+	version := max(c.policy.version(), p.Rules)
+	switch {
+	case p.Origin != origin:
+		return finding.Errorf(finding.Policy, "origin_mismatch", "the policy is for %.200q, and this log is %q", p.Origin, origin)
+	case p.Previous != inForce:
 		return finding.Errorf(CheckHistory, "policy_stale", "the policy must name the one in force, %v, as previous", inForce)
+	case p.RulesNeeded() > version:
+		return finding.Errorf(finding.Policy, "policy_invalid", "developers and replaces take admission rules %d", p.RulesNeeded())
+	}
+	if version >= policy.Rules2 {
+		if err := c.checkDomains(ctx, history); err != nil {
+			return err
+		}
+	}
+	if version > c.policy.version() {
+		r.Keys = append(r.Keys, keyRules.Number(uint64(version)))
 	}
 	c.rules.parsed.Add(c.ID, p)
+	return nil
+}
+
+// checkDomains keeps each memory domain with one tenant. A domain that has roots
+// stays with the tenant that logged them, even after its grants are gone.
+func (c *Candidate) checkDomains(ctx context.Context, history index.View) error {
+	p := c.content.Policy
+	var before map[string]policy.Owners
+	if c.policy != nil {
+		before = c.policy.DomainOwners()
+	}
+	after := p.DomainOwners()
+	if err := policy.CheckDomains(before, after); err != nil {
+		return err
+	}
+	for _, domain := range slices.Sorted(maps.Keys(after)) {
+		if !after[domain].AddsTo(before[domain]) {
+			continue
+		}
+		latest, err := history.Latest(ctx, KeyMemoryDomain.Key(domain))
+		if err != nil {
+			return err
+		}
+		if latest == nil {
+			continue
+		}
+		var signer keys.Digest
+		value, _ := latest.Value(KeySigner)
+		copy(signer[:], value)
+		if !after[domain].With(p, signer, latest.Values(keyTenant)).AreOneTenant() {
+			return policy.DomainShared(domain)
+		}
+	}
 	return nil
 }

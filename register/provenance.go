@@ -19,7 +19,7 @@ func (c *Candidate) admitMemoryRoot(ctx context.Context, history index.View, r *
 		return finding.Errorf(finding.Memory, "memory_digests_missing", "entry_digests is required, since domain %q is not opaque", root.Domain)
 	}
 	domain := KeyMemoryDomain.Key(root.Domain)
-	tip, err := readTip(ctx, history, domain)
+	tip, err := readTip(ctx, history, []index.Key{domain})
 	if err != nil {
 		return err
 	} else if !root.Follows(tip.Size, tip.Root) {
@@ -45,25 +45,15 @@ func (c *Candidate) admitMemoryRoot(ctx context.Context, history index.View, r *
 func (c *Candidate) admitDelegation(r *index.Record) error {
 	chain, own := c.content.Chain, c.identity.Rights.Operators
 	_, rootFor := c.policy.DelegationRoot(chain.Hops[0].IssuerKey)
-	ownCovers, rootCovers := coverage(own), coverage(rootFor)
-	shared := slices.DeleteFunc(slices.Concat(own, rootFor), func(operator string) bool { return !ownCovers(operator) || !rootCovers(operator) })
-	if slices.Sort(shared); len(shared) == 0 {
+	shared := policy.SharedOperators(own, rootFor)
+	if len(shared) == 0 {
 		return finding.Errorf(finding.Issuer, "operator_not_allowed", "the chain's root is pinned for none of this issuer's operators")
 	}
-	for _, operator := range slices.Compact(shared) {
+	for _, operator := range shared {
 		r.Keys = append(r.Keys, KeyOperator.Key(operator))
 	}
 	if r.Keys = append(r.Keys, KeyDelegation.Key(chain.Ref())); chain.Last().ActionID != "" {
 		r.Keys = append(r.Keys, KeyAction.Key(chain.Last().ActionID))
 	}
 	return nil
-}
-
-// coverage is policy.Covers for many questions about one list.
-func coverage(operators []string) func(operator string) bool {
-	listed := make(map[string]bool, len(operators))
-	for _, operator := range operators {
-		listed[operator] = true
-	}
-	return func(operator string) bool { return listed[operator] || listed[policy.Everyone] }
 }

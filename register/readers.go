@@ -9,18 +9,18 @@ import (
 
 // CanRead reports whether a reader may see an entry's statement.
 func CanRead(reader *policy.Reader, r *index.Record) bool {
-	if reader.Everything || r.Has(PolicyKey) {
+	if reader.Everything || r.Has(PolicyKey) || r.Has(LogStatementKey) {
 		return true
 	}
 	tenants, covered := 0, 0
 	for _, key := range r.Keys {
 		switch value := string(key[1:]); index.Kind(key[0]) {
-		case keySigner:
+		case KeySigner:
 			if value == string(reader.Key.Thumbprint[:]) {
 				return true
 			}
 		case KeyOperator:
-			if policy.Covers(reader.Writes, value) || policy.Covers(reader.Audits, value) {
+			if reader.ReadsAllOf(value) {
 				return true
 			}
 		case keyTenant:
@@ -33,12 +33,12 @@ func CanRead(reader *policy.Reader, r *index.Record) bool {
 }
 
 // ReadableKeys returns keys of which each entry that the reader can read has
-// one, policies aside. It returns nil if no such list exists.
+// one, public ones aside. It returns nil if no such list exists.
 func ReadableKeys(reader *policy.Reader) []index.Key {
 	if reader.Everything || slices.Contains(reader.Writes, policy.Everyone) {
 		return nil
 	}
-	keys := []index.Key{keySigner.Key(string(reader.Key.Thumbprint[:]))}
+	keys := []index.Key{KeySigner.Key(string(reader.Key.Thumbprint[:]))}
 	for _, operator := range reader.Writes {
 		keys = append(keys, KeyOperator.Key(operator))
 	}

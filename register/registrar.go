@@ -10,6 +10,8 @@ import (
 
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
@@ -27,11 +29,11 @@ type Registrar struct {
 // New returns the registrar of a log.
 func New(l *log.Log) *Registrar {
 	limiters, _ := lru.New[keys.Digest, *rate.Limiter](1 << 16) // fails only for a size of 0
-	return &Registrar{Log: l, rules: rulesOf(l.Key().Origin, l.Snapshot), past: rulesOf(l.Key().Origin, l.Snapshot), limiters: limiters}
+	return &Registrar{Log: l, rules: rulesOf(l.Key(), l.Snapshot), past: rulesOf(l.Key(), l.Snapshot), limiters: limiters}
 }
 
-func rulesOf(origin string, snapshot func() *log.Snapshot) *Rules {
-	return NewRules(origin, func(ctx context.Context, position uint64) ([]byte, error) {
+func rulesOf(key *receipts.LogKey, snapshot func() *log.Snapshot) *Rules {
+	return NewRules(key, func(ctx context.Context, position uint64) ([]byte, error) {
 		stored, err := snapshot().Entry(ctx, position)
 		return stored.Statement, err
 	})
@@ -39,7 +41,7 @@ func rulesOf(origin string, snapshot func() *log.Snapshot) *Rules {
 
 // Create makes entry 0 of an empty log: a policy with one admin and nobody else.
 func (r *Registrar) Create(ctx context.Context, admin *keys.Signer) error {
-	s, err := policy.Document{Rules: policy.Rules, Origin: r.rules.origin, Admins: []*keys.Public{admin.Public}}.Sign(admin)
+	s, err := policy.Document{Rules: policy.Rules, Origin: r.rules.key.Origin, Admins: []*keys.Public{admin.Public}}.Sign(admin)
 	if err != nil {
 		return err
 	}
@@ -56,15 +58,12 @@ func (r *Registrar) Policy(ctx context.Context) (*log.Snapshot, *InForce, error)
 	return s, inForce, err
 }
 
-// PolicyAt returns the policy that admitted an entry of a snapshot.
-func (r *Registrar) PolicyAt(ctx context.Context, s *log.Snapshot, position uint64) (*InForce, error) {
-	record, err := AdmittingPolicy(ctx, s.Index(), position)
-	if err != nil {
-		return nil, err
-	} else if latest := r.rules.known.Load().policy; latest != nil && latest.Position == record.Position {
-		return latest, nil
+// PolicyIn returns the policy that a record of the log stands for.
+func (r *Registrar) PolicyIn(ctx context.Context, record *index.Record) (*policy.Policy, error) {
+	if latest := r.rules.known.Load().policy; latest != nil && latest.Position == record.Position {
+		return latest.Policy, nil
 	}
-	return r.past.load(ctx, record)
+	return r.past.parse(ctx, log.EntryID(record), record.Position)
 }
 
 // Result is the fate of one statement.
@@ -88,7 +87,7 @@ func IsRefusal(err error) bool {
 // Register adds statements in order, so a parent may come just before its
 // child. One that is refused does not affect the others.
 func (r *Registrar) Register(ctx context.Context, statements ...[]byte) []Result {
-	return r.register(ctx, r.rules.Parse, statements)
+	return r.register(ctx, r.rules.parseSubmitted, statements)
 }
 
 // Stamp is Register for ledger checkpoints, under the leaf that POST /checkpoints promises.

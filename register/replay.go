@@ -8,6 +8,7 @@ import (
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // Preparer returns what readies the entries after those in view for log.Replay.
@@ -24,8 +25,9 @@ func (r *Rules) Preparer(ctx context.Context, done index.View) (log.Preparer, er
 		// The verdict is admit's, under the policy that really is in force.
 		guesses := make([]*InForce, len(entries))
 		for i, c := range candidates {
-			if guesses[i] = inForce; c != nil && c.IsPolicy() && c.readContent().Policy != nil {
-				inForce = &InForce{Policy: c.content.Policy, ID: c.ID}
+			guesses[i] = inForce
+			if c != nil {
+				inForce = c.wouldPutInForce(inForce)
 			}
 		}
 		parallel.For(len(entries), func(i int) {
@@ -35,6 +37,21 @@ func (r *Rules) Preparer(ctx context.Context, done index.View) (log.Preparer, er
 			}
 		})
 	}, err
+}
+
+// wouldPutInForce returns what is in force after the statement, if it is admitted.
+func (c *Candidate) wouldPutInForce(before *InForce) *InForce {
+	switch c.statement.ContentType {
+	case statement.TypePolicy:
+		if p := c.readContent().Policy; p != nil {
+			return &InForce{Policy: p, ID: c.ID, Version: max(p.Rules, before.version())}
+		}
+	case statement.TypeLog:
+		if said := c.readContent().Log; said != nil {
+			return before.raisedTo(said.Rules)
+		}
+	}
+	return before
 }
 
 func (r *Rules) parseLogged(data []byte, leaf log.Hash) (*Candidate, error) {
@@ -59,7 +76,7 @@ func LacksEarlierEntry(err error) bool {
 // Reindex rebuilds a log's index by admitting every entry again.
 func Reindex(ctx context.Context, config log.Config) (size uint64, err error) {
 	tree, err := log.Reindex(ctx, config, func(s *log.Snapshot, done index.View) (log.Preparer, error) {
-		return rulesOf(config.Key.Origin, func() *log.Snapshot { return s }).Preparer(ctx, done)
+		return rulesOf(config.Key, func() *log.Snapshot { return s }).Preparer(ctx, done)
 	})
 	return tree.Size, err
 }

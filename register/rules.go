@@ -16,6 +16,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/policy"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
@@ -25,12 +26,36 @@ type InForce struct {
 	*policy.Policy
 	ID       log.Hash
 	Position uint64
+	// Version is that of the admission rules: the highest that any policy or
+	// rules statement has named so far.
+	Version int
+}
+
+// sameAs reports whether both judge every statement alike. Neither may be nil.
+func (f *InForce) sameAs(other *InForce) bool { return f.ID == other.ID && f.Version == other.Version }
+
+// version is Version, or for an empty log the lowest.
+func (f *InForce) version() int {
+	if f == nil {
+		return policy.Rules1
+	}
+	return f.Version
+}
+
+// raisedTo returns the same policy under rules of at least a version.
+func (f *InForce) raisedTo(version int) *InForce {
+	if f == nil || version <= f.Version {
+		return f
+	}
+	raised := *f
+	raised.Version = version
+	return &raised
 }
 
 // Rules admits statements to one log. It is safe for concurrent use.
 type Rules struct {
-	origin string
-	read   func(ctx context.Context, position uint64) ([]byte, error)
+	key  *receipts.LogKey
+	read func(ctx context.Context, position uint64) ([]byte, error)
 
 	parsed  *lru.Cache[log.Hash, *policy.Policy]
 	parsing sync.Mutex
@@ -43,11 +68,11 @@ type knownPolicy struct {
 	size   uint64
 }
 
-// NewRules returns the rules of the log with an origin. read returns a
+// NewRules returns the rules of the log with a key. read returns a
 // committed statement; it is asked for policies that these Rules did not admit.
-func NewRules(origin string, read func(ctx context.Context, position uint64) ([]byte, error)) *Rules {
+func NewRules(key *receipts.LogKey, read func(ctx context.Context, position uint64) ([]byte, error)) *Rules {
 	parsed, _ := lru.New[log.Hash, *policy.Policy](4) // fails only for a size of 0
-	r := &Rules{origin: origin, read: read, parsed: parsed}
+	r := &Rules{key: key, read: read, parsed: parsed}
 	r.known.Store(new(knownPolicy))
 	return r
 }
@@ -75,40 +100,65 @@ func (r *Rules) policyAfter(ctx context.Context, history index.View, known *know
 		return known.policy, nil
 	}
 	record, err := history.First(ctx, index.Query{All: [][]index.Key{{PolicyKey}}, From: known.size, Newest: true})
-	if err != nil || record == nil {
-		return known.policy, err
+	if err != nil {
+		return nil, err
 	}
-	return r.load(ctx, record)
+	inForce := known.policy
+	if record != nil {
+		if inForce, err = r.load(ctx, record); err != nil {
+			return nil, err
+		}
+	}
+	inForce = inForce.raisedTo(known.policy.version())
+	for version := policy.Rules; version > inForce.version(); version-- {
+		raising, err := history.First(ctx, index.Query{All: [][]index.Key{{keyRules.Number(uint64(version))}}, From: known.size})
+		if err != nil {
+			return nil, err
+		}
+		if raising != nil {
+			return inForce.raisedTo(version), nil
+		}
+	}
+	return inForce, nil
 }
 
-// load returns the policy that a record stands for.
+// load returns the policy that a record stands for, under the rules that it names itself.
 func (r *Rules) load(ctx context.Context, record *index.Record) (*InForce, error) {
-	inForce := &InForce{ID: log.EntryID(record), Position: record.Position}
-	if inForce.Policy, _ = r.parsed.Get(inForce.ID); inForce.Policy != nil {
-		return inForce, nil
+	id := log.EntryID(record)
+	p, err := r.parse(ctx, id, record.Position)
+	if err != nil {
+		return nil, err
+	}
+	return &InForce{Policy: p, ID: id, Position: record.Position, Version: p.Rules}, nil
+}
+
+func (r *Rules) parse(ctx context.Context, id log.Hash, position uint64) (*policy.Policy, error) {
+	if p, ok := r.parsed.Get(id); ok {
+		return p, nil
 	}
 	r.parsing.Lock() // a large policy is slow to parse, and takes much memory
 	defer r.parsing.Unlock()
-	if inForce.Policy, _ = r.parsed.Get(inForce.ID); inForce.Policy != nil {
-		return inForce, nil
+	p, ok := r.parsed.Get(id)
+	if ok {
+		return p, nil
 	}
-	data, err := r.read(ctx, record.Position)
+	data, err := r.read(ctx, position)
 	if err != nil {
 		return nil, err
 	}
 	s, err := statement.Parse(data)
-	if err == nil && s.ID() != inForce.ID {
+	if err == nil && s.ID() != id {
 		err = errors.New("it does not hash to its leaf")
 	}
 	if err == nil {
-		inForce.Policy, err = policy.Parse(s.Payload)
+		p, err = policy.Parse(s.Payload)
 	}
 	if err != nil {
 		// Not wrapped: this is the log's trouble, and no refusal of the caller's statement.
-		return nil, fmt.Errorf("the stored policy at entry %d is unusable: %v", record.Position, err) //nolint:errorlint // as said
+		return nil, fmt.Errorf("the stored policy at entry %d is unusable: %v", position, err) //nolint:errorlint // as said
 	}
-	r.parsed.Add(inForce.ID, inForce.Policy)
-	return inForce, nil
+	r.parsed.Add(id, p)
+	return p, nil
 }
 
 // AdmittingPolicy finds the policy under which the entry at a position is

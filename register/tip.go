@@ -22,9 +22,10 @@ type ConflictError struct {
 
 func (e *ConflictError) Unwrap() error { return e.Finding }
 
-// readTip returns the zero Tip if no entry has the key.
-func readTip(ctx context.Context, history index.View, key index.Key) (Tip, error) {
-	record, err := history.Latest(ctx, key)
+// readTip returns the tip in the newest entry that has a key of each list, or
+// the zero Tip if there is none.
+func readTip(ctx context.Context, history index.View, conditions ...[]index.Key) (Tip, error) {
+	record, err := history.First(ctx, index.Query{All: conditions, Newest: true})
 	if err != nil || record == nil {
 		return Tip{}, err
 	}

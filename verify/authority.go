@@ -25,30 +25,30 @@ func (v *Verifier) Delegation(data []byte) *Report {
 	chain, err := delegation.Parse(data)
 	if r.add(asFindings(finding.Delegation, err)...); err == nil {
 		r.Content.Chain = chain
-		v.checkChain(r, chain)
+		v.Trust.now().checkChain(r, chain)
 	}
 	return r
 }
 
 // anyRoot lets every trusted key be a root. That is enough to say who
 // delegated what, though not that an operator's action was permitted.
-type anyRoot struct{ *Trust }
+type anyRoot struct{ trustAt }
 
 func (t anyRoot) DelegationRoot(thumbprint keys.Digest) (*keys.Public, []string) {
-	if key, operators := t.Trust.DelegationRoot(thumbprint); key != nil || len(t.delegationRoots) > 0 {
+	if key, operators := t.trustAt.DelegationRoot(thumbprint); key != nil || len(t.delegationRoots) > 0 {
 		return key, operators
 	}
 	return t.key(thumbprint), nil
 }
 
-func (v *Verifier) checkChain(r *Report, chain *delegation.Chain) {
-	if r.Statement != nil && v.Trust.isEmpty() && len(v.Trust.delegationRoots) == 0 {
+func (t trustAt) checkChain(r *Report, chain *delegation.Chain) {
+	if r.Statement != nil && t.isEmpty() && len(t.delegationRoots) == 0 {
 		// The receipt can still be judged; the chain cannot, short of a broken link.
 		r.Checks[finding.Delegation] = NotRun
 		r.add(chain.CheckLinks()...)
 		return
 	}
-	_, findings := chain.Verify(anyRoot{&v.Trust})
+	_, findings := chain.Verify(anyRoot{t})
 	if r.ran(finding.Delegation, findings...); r.Passed(finding.Delegation) {
 		r.Authority = describeAuthority(chain)
 	}
@@ -60,67 +60,154 @@ func describeAuthority(chain *delegation.Chain) *Authority {
 		Ref: chain.Ref(), Root: chain.Hops[0].Issuer, Subject: last.Subject, Hops: len(chain.Hops),
 		Scopes: last.Scopes, ExpiresAt: time.Unix(min(last.ExpiresAt, receipts.MaxTime), 0).UTC(), ActionID: last.ActionID,
 	}
-	if hop := slices.IndexFunc(chain.Hops, func(h delegation.Hop) bool { return h.ActionID != "" }); hop >= 0 {
+	if hop := chain.ActionHop(); hop >= 0 {
 		a.ActionHop = &hop
+	} else {
+		a.Standing = true
 	}
 	return a
 }
 
-// checkAuthority is PB-1: the authority that the capsule names covers this very action.
+// checkAuthority is PB-1: the authority that the capsule names covers this very
+// action, by this very signer, at a time when it was in force.
 func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Capsule) {
-	notRun := func(code string, why error) { r.Findings.Note(finding.PB1, code, "%v", why) }
-	fail := func(code, format string, args ...any) { r.fail(finding.PB1, code, format, args...) }
-	ref := c.Extension.AuthzRef
-	if !strings.HasPrefix(ref, "sha256:") {
-		if v.Resolve == nil {
-			notRun("authority_unresolved", errors.New("authz_ref names no delegation chain, and no resolver was given"))
-		} else if err := v.Resolve(ctx, c); errors.Is(err, ErrUnresolved) {
-			notRun("authority_unresolved", err)
-		} else {
-			r.ran(finding.PB1, asFindings(finding.PB1, err)...)
-		}
+	if !strings.HasPrefix(c.Extension.AuthzRef, "sha256:") {
+		v.resolveAuthority(ctx, r, c)
 		return
 	}
-
-	chain, err := v.findChain(ctx, ref)
+	chain, err := v.findChain(ctx, c.Extension.AuthzRef)
 	if err != nil {
-		if slices.ContainsFunc(v.Chains, func(other *delegation.Chain) bool { return other.Last().ActionID == c.ActionID }) {
-			fail("authz_ref_mismatch", "the chain given for this action is not the one that authz_ref names")
+		forThisAction := func(other *delegation.Chain) bool { return c.ActionID != "" && other.Last().ActionID == c.ActionID }
+		if slices.ContainsFunc(v.Chains, forThisAction) {
+			r.fail(finding.PB1, "authz_ref_mismatch", "the chain given for this action is not the one that authz_ref names")
 		} else {
-			notRun("authority_unresolved", err)
+			r.notRun(finding.PB1, "authority_unresolved", "%v", err)
 		}
 		return
 	}
-	operators, findings := chain.Verify(&v.Trust)
-	pinsRoots := len(v.Trust.delegationRoots) > 0 || v.Trust.policy != nil
-	if !pinsRoots {
-		findings = chain.CheckLinks()
+	// All the statements of a capsule are one action, which was logged when the first of them was.
+	action := v.Seen.with(r)
+	trust, err := v.Trust.at(action.places)
+	if err != nil {
+		r.fail(finding.PB1, "policy_unreadable", "the policy at this capsule's place: %v", err)
+		return
 	}
-	for _, f := range findings {
-		fail(f.Code, "%s", f.Detail)
+	// Each part may fail the check, or leave it unsettled.
+	granted := trust.checkGrantor(r, c, chain)
+	fits := checkFit(r, c, chain.Last())
+	held := trust.checkHolder(r, action, chain.Last().Confirmation.Key)
+	inForce := checkInForce(r, c, action, chain.Last())
+	unused := true
+	if r.failed(finding.PB1) {
+		return
 	}
-	last := chain.Last()
-	if last.ActionID == "" || last.ActionID != c.ActionID {
-		fail("authority_action_mismatch", "the chain is not bound to action %.200q", c.ActionID)
+	if hop := chain.ActionHop(); hop >= 0 && c.Dispatches() {
+		// The hop that names the action is the grant. Its holder can add any number of others below it.
+		r.grant = singleUse{chain.Hops[hop].ContentID(), held}
+		unused = v.Seen.checkGrant(r, action)
+	}
+	if granted && fits && held && inForce && unused && r.conclude(finding.PB1) {
+		r.Authority = describeAuthority(chain)
+		_, r.Authority.TimeProven = action.places.earliest()
+	}
+}
+
+func (v *Verifier) resolveAuthority(ctx context.Context, r *Report, c *capsule.Capsule) {
+	if v.Resolve == nil {
+		r.notRun(finding.PB1, "authority_unresolved", "authz_ref names no delegation chain, and no resolver was given")
+		return
+	}
+	err := v.Resolve(ctx, c)
+	if errors.Is(err, ErrUnresolved) {
+		r.notRun(finding.PB1, "authority_unresolved", "%v", err)
+		return
+	}
+	r.add(asFindings(finding.PB1, err)...)
+	r.conclude(finding.PB1)
+}
+
+// checkGrantor checks the chain's hops, and that its root speaks for the capsule's operator.
+func (t trustAt) checkGrantor(r *Report, c *capsule.Capsule, chain *delegation.Chain) (settled bool) {
+	failEach := func(findings finding.List) {
+		for _, f := range findings {
+			r.fail(finding.PB1, f.Code, "%s", f.Detail)
+		}
+	}
+	if len(t.delegationRoots)+len(t.policies) == 0 {
+		failEach(chain.CheckLinks())
+		r.notRun(finding.PB1, "authority_root_unknown", "no delegation root is pinned, so nothing says who may grant authority")
+		return false
+	}
+	operators, findings := chain.Verify(t)
+	failEach(findings)
+	if !findings.Has("root_key_unpinned") && !policy.Covers(operators, c.Operator) {
+		r.fail(finding.PB1, "authority_operator_mismatch", "the chain's root is not pinned for operator %.200q", c.Operator)
+	}
+	// A log admits a capsule whatever its authority, so the receipt does not show that a revocation came later.
+	if t.undated != nil && slices.ContainsFunc(chain.Keys(), t.undated.IsRevoked) {
+		r.notRun(finding.PB1, "authority_history_missing",
+			"a key of the chain is revoked, and the policies given do not show since when; trust what logctl policy show --out writes")
+		return false
+	}
+	return true
+}
+
+// checkFit compares what was granted with what the capsule says was done.
+func checkFit(r *Report, c *capsule.Capsule, last *delegation.Hop) (settled bool) {
+	if last.ActionID != "" && last.ActionID != c.ActionID {
+		r.fail(finding.PB1, "authority_action_mismatch", "the chain is not bound to action %.200q", c.ActionID)
 	}
 	if last.Subject != c.Developer {
-		fail("authority_subject_mismatch", "the chain empowers %.200q, not %.200q", last.Subject, c.Developer)
+		r.fail(finding.PB1, "authority_subject_mismatch", "the chain empowers %.200q, not %.200q", last.Subject, c.Developer)
 	}
-	if c.EffectType != "" && !slices.Contains(last.Scopes, c.EffectType) {
-		fail("authority_scope_missing", "the chain does not grant %.200q", c.EffectType)
+	switch {
+	case c.EffectType != "" && !slices.Contains(last.Scopes, c.EffectType):
+		r.fail(finding.PB1, "authority_scope_missing", "the chain does not grant %.200q", c.EffectType)
+	case c.EffectType == "" && c.Modes.Effect != capsule.NotApplicable:
+		r.notRun(finding.PB1, "authority_scope_unknown", "the effect has no type, so nothing shows that it is within the chain's scopes")
+		return false
+	case c.EffectType == "" && c.Dispatches():
+		r.Findings.Warn(finding.PB1, "authority_scope_unused", "the capsule records no effect, so no scope was compared")
 	}
-	if at, ok := c.Time(); !ok || at.Unix() < last.IssuedAt || at.Unix() >= last.ExpiresAt {
-		fail("authority_not_in_force", "the chain was not in force at the capsule's timestamp")
+	return true
+}
+
+// checkHolder checks that the key to which the authority was given signed the capsule.
+func (t trustAt) checkHolder(r *Report, action *sighting, holder *keys.Public) (settled bool) {
+	signatureUnchecked := r.Statement != nil && r.Signer == nil
+	byEnvelope := slices.Contains(action.producers, holder.Thumbprint)
+	switch {
+	case slices.Contains(action.signers, holder.Thumbprint), signatureUnchecked && r.Statement.Verify(holder) == nil:
+		return true
+	case byEnvelope && !t.isRevokedByNow(holder.Thumbprint):
+		return true
+	case byEnvelope:
+		r.notRun(finding.PB1, "authority_holder_unproven", "the holder signed only an envelope, which no receipt dates, and its key is revoked")
+	case len(action.signers)+len(action.producers) == 0:
+		r.notRun(finding.PB1, "authority_holder_unproven", "no signature on the capsule was checked, so nothing shows that the chain's holder made it")
+	default:
+		r.fail(finding.PB1, "authority_holder_mismatch", "the chain is held by key %v, which did not sign the capsule", holder.Thumbprint)
 	}
-	if !pinsRoots {
-		notRun("authority_root_unknown", errors.New("no delegation root is pinned, so nothing says who may grant authority"))
-		return
-	} else if !findings.Has("root_key_unpinned") && !policy.Covers(operators, c.Operator) {
-		fail("authority_operator_mismatch", "the chain's root is not pinned for operator %.200q", c.Operator)
+	return false
+}
+
+// checkInForce holds the chain's window against the agent's clock, and then against the log's.
+func checkInForce(r *Report, c *capsule.Capsule, action *sighting, last *delegation.Hop) (settled bool) {
+	const skew = int64(MaxSkew / time.Second)
+	claimed, valid := c.Time()
+	earliest, logged := action.places.earliest()
+	switch {
+	case !valid || claimed.Unix() < last.IssuedAt || claimed.Unix() >= last.ExpiresAt:
+		r.fail(finding.PB1, "authority_not_in_force", "the chain was not in force at the capsule's timestamp")
+	case !logged:
+		r.Findings.Warn(finding.PB1, "authority_time_claimed", "no receipt dates the capsule, so that it acted while the chain was in force is the agent's word")
+	case earliest.time.Unix()+skew < last.IssuedAt:
+		r.fail(finding.PB1, "authority_not_in_force", "the capsule was in the log before the chain came into force")
+	case earliest.time.Unix()-skew > last.ExpiresAt:
+		r.notRun(finding.PB1, "authority_time_unproven", "the earliest receipt is from after the chain expired, so only the agent's clock says that it acted in time")
+		return false
 	}
-	if r.ran(finding.PB1); r.Passed(finding.PB1) {
-		r.Authority = describeAuthority(chain)
-	}
+	return true
 }
 
 func (v *Verifier) findChain(ctx context.Context, ref string) (*delegation.Chain, error) {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 
+	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/memory"
+	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
 // MemoryEvidence is the result of memory.Replay, or the error that kept a
@@ -23,7 +25,7 @@ func (v *Verifier) checkMemory(r *Report, c *capsule.Capsule) {
 	for _, evidence := range v.Memory {
 		if evidence.Chain != nil {
 			if seq, ok := evidence.Chain.Reaches(*c.Extension.MemoryRoot); ok {
-				checkBelief(r, c, evidence.Chain, seq)
+				v.checkBelief(r, c, evidence.Chain, seq)
 				return
 			}
 		}
@@ -46,25 +48,45 @@ func (v *Verifier) checkMemory(r *Report, c *capsule.Capsule) {
 	}
 }
 
-func checkBelief(r *Report, c *capsule.Capsule, chain *memory.Chain, seq uint64) {
+func (v *Verifier) checkBelief(r *Report, c *capsule.Capsule, chain *memory.Chain, seq uint64) {
 	r.Derived.MemoryMode, r.Derived.MemoryDomain = capsule.Chained, chain.Domain
-	decisions, tainted := chain.Influence(c.ActionID, seq)
-	if decisions == 0 {
+	decisions := chain.Decisions(c.ActionID, seq)
+	if len(decisions) == 0 {
 		r.fail(finding.PB3, "memory_decision_missing", "the chain records no decision about this action")
 		return
-	} else if decisions > 1 {
-		r.fail(finding.PB3, "memory_decision_ambiguous", "the chain records %d decisions about this action", decisions)
+	}
+	if len(decisions) > 1 {
+		r.fail(finding.PB3, "memory_decision_ambiguous", "the chain records %d decisions about this action", len(decisions))
 		return
 	}
-	r.ran(finding.PB3)
-	if r.Derived.Belief = BeliefClean; tainted == 0 {
+	belief := decisions[0]
+	if belief.Unnamed {
+		// A root is no secret once it is in a capsule, but only its domain's owner can anchor it.
+		_, unanchored := v.findAnchor(r, c)
+		r.decision = singleUse{receipts.Hash(*c.Extension.MemoryRoot), unanchored == nil}
+		if v.Seen.checkDecision(r); r.failed(finding.PB3) {
+			return
+		}
+	}
+	if belief.Writes == 0 {
+		r.notRun(finding.PB3, "memory_decision_empty", "the decision names no write, so there is no belief to check")
 		return
 	}
-	r.Derived.Belief = BeliefQuarantined
-	if claim := c.Extension.QuarantineAttested; claim != nil && *claim {
-		r.fail(finding.PB3, "quarantine_overclaim", "the capsule claims quarantine_attested, but %d of the writes behind its decision were quarantined", tainted)
-	} else {
-		r.Findings.Warn(finding.PB3, "quarantined_influence", "%d of the writes behind the decision were quarantined; the capsule does not claim otherwise", tainted)
+	attested := c.Extension.QuarantineAttested
+	claimsClean, claimsTainted := attested != nil && *attested, attested != nil && !*attested
+	switch {
+	case belief.Quarantined > 0 && claimsClean:
+		r.fail(finding.PB3, "quarantine_overclaim", "the capsule claims quarantine_attested, but %d of the writes behind its decision were quarantined", belief.Quarantined)
+	case belief.Quarantined > 0:
+		r.Findings.Warn(finding.PB3, "quarantined_influence", "%d of the writes behind the decision were quarantined; the capsule does not claim otherwise", belief.Quarantined)
+	case claimsTainted:
+		r.Findings.Warn(finding.PB3, "quarantine_underclaim", "the capsule says that quarantined input influenced it, but the chain shows none; one of the two is wrong")
+	}
+	passed := r.conclude(finding.PB3)
+	if belief.Quarantined > 0 {
+		r.Derived.Belief = BeliefQuarantined
+	} else if passed {
+		r.Derived.Belief = BeliefClean
 	}
 }
 
@@ -82,30 +104,64 @@ func (v *Verifier) AddMemoryReceipt(ctx context.Context, data []byte) {
 }
 
 // checkMemoryReceipt is the only place where a memory root becomes anchored.
-func (v *Verifier) checkMemoryReceipt(r *Report, root keys.Digest) {
+func (v *Verifier) checkMemoryReceipt(r *Report, c *capsule.Capsule) {
 	if v.memoryRoots == nil {
 		return
 	}
-	failure := finding.Errorf(finding.MemoryReceipt, "memory_root_not_covered", "no given statement is a memory root that covers memory_chain_root")
-	for _, m := range v.memoryRoots[root] {
-		sameSigner := m.Signer != nil && r.Passed(finding.Signature) && m.Signer.Key == r.Signer.Key
-		switch {
-		case m.Checks[finding.Signature] == Failed || m.Checks[finding.Receipt] == Failed || m.Checks[finding.Witnesses] == Failed:
-			failure = finding.Errorf(finding.MemoryReceipt, "memory_statement_invalid", "%v", m.Findings.Err())
-		case !m.Passed(finding.Signature, finding.Receipt):
-			failure = &finding.Finding{Check: finding.MemoryReceipt, Severity: finding.Warning, Code: "memory_statement_unchecked", Detail: "the memory root's signature or receipt could not be checked"}
-		case m.Checks[finding.Issuer] == Failed:
-			failure = finding.Errorf(finding.MemoryReceipt, "memory_key_untrusted", "%v", m.Findings.Err())
-		case !sameSigner && !m.Passed(finding.Issuer):
-			failure = finding.Errorf(finding.MemoryReceipt, "memory_key_untrusted", "the memory root's key is neither the capsule's signer nor trusted")
-		default:
-			r.ran(finding.MemoryReceipt)
-			r.Derived.MemoryMode, r.Derived.MemoryDomain = capsule.Anchored, m.Content.MemoryRoot.Domain
-			if m.Content.MemoryRoot.IsOpaque() {
-				r.Findings.Warn(finding.MemoryReceipt, "memory_domain_opaque", "the domain is opaque: the log checked only the order of its roots")
-			}
-			return
+	root, shortfall := v.findAnchor(r, c)
+	if shortfall != nil {
+		r.add(*shortfall)
+		return
+	}
+	r.ran(finding.MemoryReceipt)
+	r.Derived.MemoryMode, r.Derived.MemoryDomain = capsule.Anchored, root.Domain
+	if root.IsOpaque() {
+		r.Findings.Warn(finding.MemoryReceipt, "memory_domain_opaque", "the domain is opaque: the log checked only the order of its roots")
+	}
+}
+
+// findAnchor returns a logged root that anchors the capsule's memory, or why there is none.
+func (v *Verifier) findAnchor(r *Report, c *capsule.Capsule) (*memory.Root, *finding.Finding) {
+	shortfall := finding.Errorf(finding.MemoryReceipt, "memory_root_not_covered", "no given statement is a memory root that covers memory_chain_root")
+	for i, m := range v.memoryRoots[*c.Extension.MemoryRoot] {
+		next := anchorShortfall(r, c, m)
+		if next == nil {
+			return m.Content.MemoryRoot, nil
+		}
+		// One that may yet hold says more than one that cannot.
+		if i == 0 || shortfall.Severity == finding.Error {
+			shortfall = next
 		}
 	}
-	r.add(*failure)
+	return nil, shortfall
+}
+
+// anchorShortfall returns why the root statement m does not anchor the capsule's memory, or nil.
+func anchorShortfall(r *Report, c *capsule.Capsule, m *Report) *finding.Finding {
+	fails := func(code, format string, args ...any) *finding.Finding {
+		return finding.Errorf(finding.MemoryReceipt, code, format, args...)
+	}
+	unsettled := func(code, detail string) *finding.Finding {
+		return &finding.Finding{Check: finding.MemoryReceipt, Severity: finding.Warning, Code: code, Detail: detail}
+	}
+	domain, replayed := m.Content.MemoryRoot.Domain, r.Derived.MemoryDomain
+	switch {
+	case m.failed(finding.Signature, finding.Receipt, finding.Witnesses):
+		return fails("memory_statement_invalid", "%v", m.Findings.Err())
+	case !m.Passed(finding.Signature, finding.Receipt):
+		return unsettled("memory_statement_unchecked", "the memory root's signature or receipt could not be checked")
+	case m.failed(finding.Issuer):
+		return fails("memory_key_untrusted", "%v", m.Findings.Err())
+	case replayed != "" && domain != replayed:
+		return fails("memory_domain_mismatch", "the root is logged in domain %.200q, but the chain's is %.200q", domain, replayed)
+	case r.Signer != nil && r.Signer.Key == m.Signer.Key:
+		return nil
+	case !m.Passed(finding.Issuer):
+		return fails("memory_key_untrusted", "the memory root's key is neither the capsule's signer nor trusted")
+	case m.identity == nil || len(m.identity.Tenants) == 0 || c.Operator == policy.NoTenant:
+		return unsettled("memory_owner_unknown", "another key than the capsule's logged the memory root, and no trusted policy shows that both write for one tenant")
+	case !policy.Covers(m.identity.Tenants, c.Operator):
+		return fails("memory_domain_foreign", "operator %.200q does not own memory domain %.200q", c.Operator, domain)
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/capsulelog/capsulelog/verify/jcs"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/ledger"
+	"github.com/capsulelog/capsulelog/verify/logstatement"
 	"github.com/capsulelog/capsulelog/verify/memory"
 	"github.com/capsulelog/capsulelog/verify/policy"
 	"github.com/capsulelog/capsulelog/verify/statement"
@@ -24,10 +25,15 @@ type Content struct {
 	Chain      *delegation.Chain
 	Policy     *policy.Policy
 	Ledger     *ledger.Checkpoint
+	Log        *logstatement.Statement
 
 	// Producers are the keys of the capsule's valid envelopes.
 	Producers []*keys.Public
 	Findings  finding.List
+
+	// altered is set when the capsule no longer matches its id, the id that was
+	// signed, or one of its envelopes.
+	altered bool
 }
 
 // ReadContent reads a statement's payload as its content type demands.
@@ -49,6 +55,7 @@ func ReadContent(s *statement.Statement) *Content {
 		if c.Capsule.IsObject && !c.Capsule.Format4 {
 			c.Findings.Fail(finding.Signature, "capsule_not_signed", "only a format 4 capsule can be signed by its id")
 		} else if c.Capsule.Recomputed == "" || c.Capsule.Recomputed != hex.EncodeToString(s.Payload) {
+			c.altered = true
 			c.Findings.Fail(finding.Signature, "capsule_not_signed", "the attached capsule does not hash to the id that was signed")
 		}
 	case statement.TypeOutcome:
@@ -62,6 +69,8 @@ func ReadContent(s *statement.Statement) *Content {
 		c.Chain, err = delegation.Parse(s.Payload)
 	case statement.TypeLedger:
 		c.Ledger, err = ledger.Parse(s)
+	case statement.TypeLog:
+		c.Log, err = logstatement.Parse(s)
 	case statement.TypePolicy:
 		if c.Policy, err = policy.Parse(s.Payload); err != nil {
 			err = finding.Errorf(finding.Policy, "policy_invalid", "%v", err)
@@ -74,6 +83,7 @@ func ReadContent(s *statement.Statement) *Content {
 func (c *Content) setCapsule(checked *capsule.Capsule, envelopes [][]byte) {
 	producers, findings := checked.Producers(envelopes)
 	c.Capsule, c.Producers = checked, producers
+	c.altered = checked.Class1.Has("capsule_id_mismatch") || findings.Err() != nil
 	c.Findings = append(append(append(c.Findings, checked.Class1...), checked.Profile...), findings...)
 }
 
@@ -85,10 +95,19 @@ func checkStrictJSON(data []byte) error {
 	return err
 }
 
+// CheckSubject checks the sub of a capsule that is signed by its id. The drafts
+// leave that open, so it is a rule of admission and only a warning in a report.
+func (c *Content) CheckSubject(s *statement.Statement) error {
+	if s.ContentType == statement.TypeCapsuleID && c.Capsule != nil && s.Subject != c.Capsule.Subject() {
+		return finding.Errorf(finding.Profile, "header_subject_mismatch", "sub must be %.200q", c.Capsule.Subject())
+	}
+	return nil
+}
+
 // Scope returns what the policy must allow the statement's issuer.
 func (c *Content) Scope() (scope policy.Scope) {
 	if c.Capsule != nil {
-		scope.Operator = &c.Capsule.Operator
+		scope.Operator, scope.Developer = &c.Capsule.Operator, c.Capsule.Developer
 	} else if c.MemoryRoot != nil {
 		scope.MemoryDomain = &c.MemoryRoot.Domain
 	}

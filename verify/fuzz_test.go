@@ -37,7 +37,7 @@ func newLaxLog(seed byte, origin string) laxLog {
 }
 
 func (l laxLog) head() *receipts.Head {
-	return new(l.SignHead(receipts.Tree{Size: l.leaves.Size(), Root: receipts.Hash(l.leaves.Hash())}, time.Unix(1796119200, 0)))
+	return new(l.SignHead(receipts.Tree{Size: l.leaves.Size(), Root: receipts.Hash(l.leaves.Hash())}, l.leaves.Size()-2, time.Unix(1796119200, 0)))
 }
 
 // add logs a statement, with another entry after it, and attaches its receipt.

@@ -44,6 +44,10 @@ func decisionFrom(writes ...uint64) memory.Entry {
 	return memory.Entry{Kind: memory.Decision, ActionID: "pay-1", InfluencedBy: writes}
 }
 
+func unnamedDecision(writes ...uint64) memory.Entry {
+	return memory.Entry{Kind: memory.Decision, InfluencedBy: writes}
+}
+
 // provenanceLog returns a log, the owner of beliefDomain, and a verifier that knows only the log's key.
 func provenanceLog(t *testing.T) (*testlog.Log, *client.Issuer, func() *verify.Verifier) {
 	t.Helper()
@@ -120,7 +124,6 @@ func TestWhichStatementsAnchorAMemoryRoot(t *testing.T) {
 		code          string
 	}{
 		"the capsule's signer":     {own, covering, nil, ""},
-		"a trusted key":            {colleagues, covering, []*client.Issuer{colleague, issuer}, ""},
 		"an unknown key":           {colleagues, covering, nil, "memory_key_untrusted"},
 		"a key outside the trust":  {colleagues, covering, []*client.Issuer{colleague}, "memory_key_untrusted"},
 		"an earlier root":          {own, earlier, nil, "memory_root_not_covered"},
@@ -158,16 +161,21 @@ func TestPB3DerivesTheBeliefAtTheDecision(t *testing.T) {
 		status       verify.Status
 		code, belief string
 	}{
-		"clean":               {beliefChain(decisionFrom(1)), true, verify.Passed, "", "clean"},
-		"clean, and modest":   {beliefChain(decisionFrom(1)), false, verify.Passed, "", "clean"},
-		"released before":     {beliefChain(release, decisionFrom(1, 2)), true, verify.Passed, "", "clean"},
-		"quarantined after":   {beliefChain(decisionFrom(1), quarantine), true, verify.Passed, "", "clean"},
-		"tainted, and honest": {beliefChain(decisionFrom(2)), false, verify.Passed, "quarantined_influence", "quarantined"},
-		"overclaimed":         {beliefChain(decisionFrom(1, 2)), true, verify.Failed, "quarantine_overclaim", "quarantined"},
-		"quarantined before":  {beliefChain(quarantine, decisionFrom(1)), true, verify.Failed, "quarantine_overclaim", "quarantined"},
-		"released after":      {beliefChain(decisionFrom(2), release), true, verify.Failed, "quarantine_overclaim", "quarantined"},
-		"no decision":         {beliefChain(), true, verify.Failed, "memory_decision_missing", ""},
-		"two decisions":       {beliefChain(decisionFrom(2), decisionFrom(1)), true, verify.Failed, "memory_decision_ambiguous", ""},
+		"clean":                     {beliefChain(decisionFrom(1)), true, verify.Passed, "", "clean"},
+		"clean, and modest":         {beliefChain(decisionFrom(1)), false, verify.Passed, "quarantine_underclaim", "clean"},
+		"from nothing":              {beliefChain(decisionFrom()), true, verify.NotRun, "memory_decision_empty", ""},
+		"unnamed":                   {beliefChain(unnamedDecision(1)), true, verify.Passed, "", "clean"},
+		"unnamed, and tainted":      {beliefChain(unnamedDecision(2)), true, verify.Failed, "quarantine_overclaim", "quarantined"},
+		"unnamed, but earlier":      {beliefChain(unnamedDecision(1), release), true, verify.Failed, "memory_decision_missing", ""},
+		"unnamed, over a named one": {beliefChain(decisionFrom(2), unnamedDecision(1)), true, verify.Failed, "memory_decision_ambiguous", ""},
+		"released before":           {beliefChain(release, decisionFrom(1, 2)), true, verify.Passed, "", "clean"},
+		"quarantined after":         {beliefChain(decisionFrom(1), quarantine), true, verify.Passed, "", "clean"},
+		"tainted, and honest":       {beliefChain(decisionFrom(2)), false, verify.Passed, "quarantined_influence", "quarantined"},
+		"overclaimed":               {beliefChain(decisionFrom(1, 2)), true, verify.Failed, "quarantine_overclaim", "quarantined"},
+		"quarantined before":        {beliefChain(quarantine, decisionFrom(1)), true, verify.Failed, "quarantine_overclaim", "quarantined"},
+		"released after":            {beliefChain(decisionFrom(2), release), true, verify.Failed, "quarantine_overclaim", "quarantined"},
+		"no decision":               {beliefChain(), true, verify.Failed, "memory_decision_missing", ""},
+		"two decisions":             {beliefChain(decisionFrom(2), decisionFrom(1)), true, verify.Failed, "memory_decision_ambiguous", ""},
 	} {
 		s := l.Add(issuer, fixture.Capsule("pay-1").With(inExtension+"memory_chain_root", test.chain.Root()).With(inExtension+"quarantine_attested", test.claim))[0]
 		fixture.Must(test.chain.Append(decisionFrom(1))) // past the root, so it must not count
@@ -231,7 +239,8 @@ func TestPB1BindsTheAuthorityToTheAction(t *testing.T) {
 	}{
 		{verify.Passed, "", func(*setup) {}},
 		{verify.Failed, "authority_action_mismatch", func(s *setup) { s.hop.ActionID = "pay-2" }},
-		{verify.Failed, "authority_action_mismatch", func(s *setup) { s.hop.ActionID = "" }},
+		{verify.Failed, "authority_holder_mismatch", func(s *setup) { s.hop.Confirmation.Key = root.Public }},
+		{verify.NotRun, "authority_time_unproven", func(s *setup) { s.hop.ExpiresAt = at + 1 }},
 		{verify.Failed, "authority_subject_mismatch", func(s *setup) { s.hop.Subject = "another-agent" }},
 		{verify.Failed, "authority_scope_missing", func(s *setup) { s.hop.Scopes = []string{"read"} }},
 		{verify.Failed, "authority_not_in_force", func(s *setup) { s.hop.IssuedAt, s.hop.ExpiresAt = at+1, at+9 }},
@@ -251,7 +260,7 @@ func TestPB1BindsTheAuthorityToTheAction(t *testing.T) {
 	} {
 		s := &setup{Verifier: verifier(), signer: root, operator: fixture.Operator, hop: delegation.Hop{
 			Issuer: "cfo", Subject: fixture.Developer, Confirmation: delegation.Confirmation{Key: issuer.Signer.Public},
-			Scopes: []string{"send_payment"}, ActionID: "pay-1", IssuedAt: at, ExpiresAt: at + 1,
+			Scopes: []string{"send_payment"}, ActionID: "pay-1", IssuedAt: at, ExpiresAt: time.Now().Unix() + 3600,
 		}}
 		test.edit(s)
 		chain := fixture.Must(delegation.Extend(nil, s.signer, s.hop))

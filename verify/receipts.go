@@ -3,6 +3,7 @@ package verify
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/finding"
@@ -10,9 +11,14 @@ import (
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
-// Quorum judges the cosignatures on a checkpoint. tessera.WitnessGroup is one.
+// Quorum judges the cosignatures on a checkpoint. A *witness.Policy is one.
 type Quorum interface {
 	Satisfied(checkpoint []byte) bool
+}
+
+// timedQuorum is a Quorum that can also tell by when it had cosigned.
+type timedQuorum interface {
+	QuorumTime(checkpoint []byte) (time.Time, bool)
 }
 
 // Leaves returns what a receipt of a statement may prove: its entry id, and for
@@ -35,18 +41,8 @@ func leavesOf(id receipts.Hash, checkpoint *ledger.Checkpoint) []receipts.Hash {
 // checkReceipts passes if any receipt holds under any trusted key, since a
 // statement may carry receipts from logs that this verifier does not know.
 func (v *Verifier) checkReceipts(r *Report) {
-	if v.Witnesses != nil {
-		defer func() {
-			if !r.Passed(finding.Witnesses) {
-				r.fail(finding.Witnesses, "quorum_not_met", "no receipt carries a checkpoint of its own tree that the log and the witnesses' quorum signed")
-			}
-		}()
-	}
-	if len(v.LogKeys) == 0 {
-		return
-	}
-	leaves := leavesOf(r.EntryID, r.Content.Ledger)
 	var failures []error
+	leaves := leavesOf(r.EntryID, r.Content.Ledger)
 	for _, receipt := range r.Statement.Receipts {
 		for _, key := range v.LogKeys {
 			for _, leaf := range leaves {
@@ -55,18 +51,17 @@ func (v *Verifier) checkReceipts(r *Report) {
 					failures = append(failures, err)
 					continue
 				}
-				witnessed := v.Witnesses != nil && isWitnessed(inclusion, key, v.Witnesses)
-				if witnessed {
-					r.ran(finding.Witnesses)
-				}
-				if r.Log == nil || witnessed || inclusion.Capsulelog && !r.Log.Inclusion.Capsulelog {
-					r.EntryID, r.Log = leaf, &Logged{key.Origin, inclusion.Index, inclusion.Size, inclusion.Time, inclusion}
-				}
+				r.addInclusion(inclusion, key, leaf)
+				v.checkWitnesses(r, inclusion, key)
 			}
 		}
 	}
+	if v.Witnesses != nil && !r.Passed(finding.Witnesses) {
+		r.fail(finding.Witnesses, "quorum_not_met", "no receipt carries a checkpoint of its own tree that the log and the witnesses' quorum signed")
+	}
 	unsupported := func(err error) bool { return errors.Is(err, receipts.ErrUnsupportedVDS) }
 	switch {
+	case len(v.LogKeys) == 0:
 	case r.Log != nil:
 		r.ran(finding.Receipt)
 	case len(failures) == 0:
@@ -78,7 +73,32 @@ func (v *Verifier) checkReceipts(r *Report) {
 	}
 }
 
-func isWitnessed(inclusion *receipts.Inclusion, key *receipts.LogKey, quorum Quorum) bool {
+// addInclusion records a receipt that passed. The report shows the earliest,
+// and a capsulelog's before any other's.
+func (r *Report) addInclusion(inclusion *receipts.Inclusion, key *receipts.LogKey, leaf receipts.Hash) {
+	p := placeOf(inclusion, key)
+	shown := r.Log == nil || inclusion.Capsulelog && !r.Log.Inclusion.Capsulelog ||
+		inclusion.Capsulelog == r.Log.Inclusion.Capsulelog && p.before(r.places[0])
+	if !shown {
+		r.places = append(r.places, p)
+		return
+	}
+	r.places = slices.Insert(r.places, 0, p)
+	r.EntryID, r.Log = leaf, &Logged{key.Origin, inclusion.Index, inclusion.Size, inclusion.Time, inclusion}
+}
+
+func (v *Verifier) checkWitnesses(r *Report, inclusion *receipts.Inclusion, key *receipts.LogKey) {
+	if v.Witnesses == nil {
+		return
+	}
 	tree, err := key.OpenCheckpoint(inclusion.Checkpoint)
-	return err == nil && tree == inclusion.Tree && quorum.Satisfied(inclusion.Checkpoint)
+	if err != nil || tree != inclusion.Tree || !v.Witnesses.Satisfied(inclusion.Checkpoint) {
+		return
+	}
+	r.ran(finding.Witnesses)
+	if quorum, ok := v.Witnesses.(timedQuorum); ok {
+		if at, known := quorum.QuorumTime(inclusion.Checkpoint); known && (r.WitnessedBy.IsZero() || at.Before(r.WitnessedBy)) {
+			r.WitnessedBy = at.UTC()
+		}
+	}
 }

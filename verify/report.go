@@ -1,12 +1,14 @@
 package verify
 
 import (
+	"slices"
 	"time"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
@@ -26,10 +28,19 @@ const (
 	BeliefQuarantined = "quarantined"
 )
 
+// The values of Report.Agent.
+const (
+	AgentBound   = "bound"        // what is trusted ties the name to the signer's key
+	AgentClaimed = "signers_word" // nothing does
+)
+
 // Report is the result of verifying one capsule, statement or chain.
 type Report struct {
 	// OK means that no check failed. It does not mean that every check ran.
 	OK bool `json:"ok"`
+	// Altered means that the file was changed after it was sealed or signed. No
+	// answer is drawn from it.
+	Altered bool `json:"altered,omitzero"`
 	// CapsuleID is recomputed from the content; nil if it could not be.
 	CapsuleID *string                  `json:"capsule_id"`
 	Derived   Derived                  `json:"derived"`
@@ -38,12 +49,22 @@ type Report struct {
 
 	EntryID     receipts.Hash `json:"entry_id,omitzero"`
 	ContentType string        `json:"content_type,omitempty"`
-	Signer      *Signer       `json:"signer,omitzero"`    // once the signature has passed
-	Log         *Logged       `json:"log,omitzero"`       // once a receipt has passed
-	Authority   *Authority    `json:"authority,omitzero"` // once a delegation chain has passed
+	Signer      *Signer       `json:"signer,omitzero"` // once the signature has passed
+	Log         *Logged       `json:"log,omitzero"`    // once a receipt has passed
+	// Agent says what stands behind a capsule's developer, if it has one.
+	Agent string `json:"agent,omitempty"`
+	// WitnessedBy is the time by which the demanded quorum had cosigned.
+	WitnessedBy time.Time  `json:"witnessed_by,omitzero"`
+	Times       *Times     `json:"time,omitzero"`      // of a capsule that is logged
+	Authority   *Authority `json:"authority,omitzero"` // once a delegation chain has passed
 
 	Statement *statement.Statement `json:"-"` // nil for bare JSON
 	Content   *Content             `json:"-"` // never nil
+
+	places   places
+	identity *policy.Identity // the signer, where a policy allowed it
+	// The things that serve only one action, and that this capsule laid claim to.
+	grant, decision singleUse
 }
 
 // Derived holds what the verifier worked out for itself.
@@ -75,12 +96,6 @@ type Logged struct {
 	Inclusion *receipts.Inclusion `json:"-"`
 }
 
-// precedes reports whether both places are in one log, and l is not the later.
-// Only a capsulelog signs the tree's size, without which an index proves nothing.
-func (l *Logged) precedes(other *Logged) bool {
-	return l != nil && other != nil && l.Inclusion.Capsulelog && other.Inclusion.Capsulelog && l.Origin == other.Origin && l.Index <= other.Index
-}
-
 // Authority is what a delegation chain grants.
 type Authority struct {
 	Ref       string    `json:"authz_ref"`
@@ -89,12 +104,16 @@ type Authority struct {
 	Hops      int       `json:"hops"`
 	Scopes    []string  `json:"scopes"`
 	ExpiresAt time.Time `json:"expires_at"`
-	ActionID  string    `json:"action_id,omitempty"`
-	ActionHop *int      `json:"action_id_hop,omitzero"` // the hop that set ActionID, from 0
+	// TimeProven is set by PB-1 when a receipt shows that the chain was in force.
+	TimeProven bool `json:"time_proven,omitzero"`
+	// Standing means that the chain is bound to no one action.
+	Standing  bool   `json:"standing,omitzero"`
+	ActionID  string `json:"action_id,omitempty"`
+	ActionHop *int   `json:"action_id_hop,omitzero"` // the hop that set ActionID, from 0
 }
 
 func newReport(content *Content, checks ...finding.Check) *Report {
-	r := &Report{OK: true, Content: content, Checks: make(map[finding.Check]Status, 14)}
+	r := &Report{OK: true, Content: content, Checks: make(map[finding.Check]Status, 16)}
 	for _, check := range checks {
 		r.Checks[check] = NotRun
 	}
@@ -123,6 +142,27 @@ func (r *Report) fail(check finding.Check, code, format string, args ...any) {
 	r.add(*finding.Errorf(check, code, format, args...))
 }
 
+// notRun records why a check could not be settled. A failure stays a failure.
+func (r *Report) notRun(check finding.Check, code, format string, args ...any) {
+	if r.Checks[check] != Failed {
+		r.Checks[check] = NotRun
+	}
+	r.Findings.Note(check, code, format, args...)
+}
+
+// conclude passes a check of a capsule's evidence that found nothing wrong, and
+// reports whether it did.
+func (r *Report) conclude(check finding.Check) bool {
+	switch {
+	case r.failed(check):
+	case r.Doubtful():
+		r.notRun(check, "capsule_in_doubt", "the capsule's signer or receipt was rejected, so evidence cannot speak for it")
+	default:
+		r.ran(check)
+	}
+	return r.Passed(check)
+}
+
 // Passed reports whether every one of the checks ran and passed.
 func (r *Report) Passed(checks ...finding.Check) bool {
 	for _, check := range checks {
@@ -131,6 +171,23 @@ func (r *Report) Passed(checks ...finding.Check) bool {
 		}
 	}
 	return true
+}
+
+// failed reports whether any of the checks failed.
+func (r *Report) failed(checks ...finding.Check) bool {
+	return slices.ContainsFunc(checks, func(check finding.Check) bool { return r.Checks[check] == Failed })
+}
+
+// Void reports whether the capsule's content counts for nothing: it was
+// altered, or cannot be matched to its id or its signature.
+func (r *Report) Void() bool {
+	return r.Altered || r.failed(finding.Signature) || r.CapsuleID == nil
+}
+
+// Doubtful reports whether the signer or the receipt was rejected. Evidence can
+// still tell against such a capsule, but not for it.
+func (r *Report) Doubtful() bool {
+	return r.failed(finding.Issuer) || r.failed(finding.Receipt) && r.Findings.Has("receipt_invalid")
 }
 
 // Anchored reports whether both of a capsule's own modes are anchored.

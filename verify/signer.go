@@ -1,45 +1,70 @@
 package verify
 
 import (
+	"cmp"
+	"crypto/x509"
 	"slices"
 	"time"
 
+	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/logstatement"
 	"github.com/capsulelog/capsulelog/verify/policy"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // checkSigner runs the signature and issuer checks. The receipt check comes
-// first, because certificates are judged at the time of logging.
-func (t *Trust) checkSigner(r *Report) {
+// first, because policies and certificates are judged at the place of logging.
+func (t trustAt) checkSigner(r *Report) {
 	s := r.Statement
 	key, err := t.signingKey(r)
-	if key == nil && err == nil {
+	if err != nil { // a bad signature has no issuer to judge
+		r.add(asFindings(finding.Signature, err)...)
+		r.Altered = r.Altered || key != nil
+		return
+	}
+	if key == nil {
 		r.Findings.Warn(finding.Signature, "signing_key_unknown", "the signature was not checked, since no key was given and none travels with the statement")
-	} else if r.ran(finding.Signature, asFindings(finding.Signature, err)...); err == nil {
+	} else {
+		r.ran(finding.Signature)
 		r.Signer = &Signer{Issuer: s.Issuer, Key: key.Thumbprint}
 	}
 	switch {
-	case err != nil: // a bad signature has no issuer to judge
-	case key != nil && t.isListed(key.Thumbprint):
+	case key != nil && (t.isListed(key.Thumbprint) || len(s.KeyID) > 0 && t.revoked[string(s.KeyID)]):
 		r.fail(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
 	case t.isEmpty():
 	case key == nil:
 		r.fail(finding.Issuer, "key_untrusted", "the statement names no trusted key")
 	default:
-		r.Signer.Method, err = t.authorize(r, key)
-		r.ran(finding.Issuer, asFindings(finding.Issuer, err)...)
+		r.ran(finding.Issuer, asFindings(finding.Issuer, t.authorize(r, key))...)
 	}
 }
 
+// checkLogSigner is checkSigner for a log statement, which only a trusted log can make.
+func (v *Verifier) checkLogSigner(r *Report) {
+	new(Trust).now().checkSigner(r)
+	if len(v.LogKeys) == 0 {
+		return
+	}
+	var err error
+	for _, key := range v.LogKeys {
+		if err = logstatement.CheckSigner(r.Statement, key); err == nil {
+			r.Signer = &Signer{Issuer: r.Statement.Issuer, Key: key.Public.Thumbprint, Method: policy.ByLogKey}
+			break
+		}
+	}
+	r.ran(finding.Issuer, asFindings(finding.Issuer, err)...)
+}
+
 // signingKey returns the key under which the signature holds. It returns
-// neither a key nor an error if there is no key to try.
-func (t *Trust) signingKey(r *Report) (*keys.Public, error) {
+// neither a key nor an error if there is no key to try, and both if the
+// statement names a key that did not sign it.
+func (t trustAt) signingKey(r *Report) (*keys.Public, error) {
 	s := r.Statement
 	key := t.byKeyID[string(s.KeyID)]
-	if key == nil && t.policy != nil {
-		key = t.policy.Key(s.KeyID)
+	for _, p := range t.policies {
+		key = cmp.Or(key, p.Key(s.KeyID))
 	}
 	switch {
 	case s.NamesCertificate():
@@ -79,55 +104,101 @@ func CollateralKey(s *statement.Statement) (*keys.Public, error) {
 	return key, nil
 }
 
-// authorize returns how the key is tied to the statement's iss.
-func (t *Trust) authorize(r *Report, key *keys.Public) (method string, err error) {
-	s, at := r.Statement, time.Now()
-	if r.Log != nil && !r.Log.Time.IsZero() {
-		at = r.Log.Time
+// authorize checks that the key may have signed the statement, and records how it is tied to its iss.
+func (t trustAt) authorize(r *Report, key *keys.Public) error {
+	at := time.Now()
+	if earliest, logged := r.places.earliest(); logged {
+		at = earliest.time
 	}
-	if t.key(key.Thumbprint) != nil && (t.policy == nil || !t.policy.IsRevoked(key.Thumbprint)) {
-		return policy.ByPinnedKey, nil
+	method, authorities, err := t.vouchDirectly(r.Statement, key, at)
+	trustedDirectly := err == nil
+	// A policy is asked even then, for what it knows of agents and tenants.
+	for _, p := range t.policies {
+		id, refusal := identify(p, r, key, at)
+		if refusal == nil {
+			method, authorities, err = id.Method, id.Authorities, nil
+			r.identity = id
+			break
+		}
+		if !trustedDirectly {
+			err = refusal
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for _, thumbprint := range append(slices.Clip(authorities), key.Thumbprint) {
+		if t.IsRevoked(thumbprint) {
+			return finding.Errorf(finding.Issuer, "key_revoked", "key %v is revoked, and no receipt shows that the statement was logged earlier", thumbprint)
+		}
+		if t.isRevokedByNow(thumbprint) {
+			r.Findings.Note(finding.Issuer, "key_revoked_later", "key %v is revoked in a policy that was logged after this statement", thumbprint)
+		}
+	}
+	r.Signer.Method = method
+	return nil
+}
+
+// vouchDirectly looks among the trusted keys and roots, which no policy limits.
+func (t *Trust) vouchDirectly(s *statement.Statement, key *keys.Public, at time.Time) (method string, authorities []keys.Digest, err error) {
+	if t.key(key.Thumbprint) != nil {
+		return policy.ByPinnedKey, nil, nil
 	}
 	err = finding.Errorf(finding.Issuer, "key_untrusted", "key %v is not trusted", key.Thumbprint)
+	if len(t.roots) == 0 {
+		return "", nil, err
+	}
 	if chain, malformed := s.CertificateChain(); malformed == nil {
 		for _, root := range t.roots {
-			if _, err = policy.VerifyCertificates(chain, root, s.Issuer, at); err == nil && !t.IsRevoked(key.Thumbprint) {
-				return policy.CertificateMethod(s.Issuer), nil
+			var path []*x509.Certificate
+			if path, err = policy.VerifyCertificates(chain, root, s.Issuer, at, policy.Rules); err == nil {
+				return policy.CertificateMethod(s.Issuer), policy.Authorities(path), nil
 			}
 		}
 	}
-	if t.policy == nil {
-		return "", err
-	}
-	id, err := t.policy.Identify(s, at)
-	if err != nil {
-		return "", err
-	} else if id.Key.Thumbprint != key.Thumbprint {
-		return "", finding.Errorf(finding.Issuer, "key_untrusted", "the policy has another key under this kid")
-	}
-	if id.Revoked {
-		if !r.Log.precedes(t.policyPlace) {
-			return "", finding.Errorf(finding.Issuer, "key_revoked", "key %v is revoked, and no receipt shows that the statement was logged earlier", key.Thumbprint)
-		}
-		r.Findings.Note(finding.Issuer, "key_revoked_later", "the key is revoked in a policy that was logged after this statement")
-	}
-	return id.Method, t.policy.Authorize(id, s, r.Content.Scope())
+	return "", nil, err
 }
 
-// checkProducers says what a capsule's envelopes stand for.
-func (t *Trust) checkProducers(r *Report) {
+// identify returns who signed a statement, if a policy lets them. Revocations are the caller's.
+func identify(p *policy.Policy, r *Report, key *keys.Public, at time.Time) (*policy.Identity, error) {
+	id, err := p.Identify(r.Statement, at, policy.Rules)
+	if err != nil {
+		return nil, err
+	}
+	if id.Key.Thumbprint != key.Thumbprint {
+		return nil, finding.Errorf(finding.Issuer, "key_untrusted", "the policy has another key under this kid")
+	}
+	return id, p.Authorize(id, r.Statement, r.Content.Scope())
+}
+
+// agentStanding says whether anything but the signer's word ties a capsule to its agent.
+func agentStanding(r *Report, c *capsule.Capsule) string {
+	switch {
+	case c.Developer == "":
+		return ""
+	case !r.Passed(finding.Issuer):
+		return AgentClaimed
+	case r.identity != nil && r.identity.SpeaksFor(c.Operator, c.Developer, r.Signer.Issuer):
+		return AgentBound
+	case r.identity == nil && r.Signer.Issuer == c.Developer:
+		return AgentBound
+	}
+	return AgentClaimed
+}
+
+// checkProducers says what a capsule's envelopes stand for. No receipt dates an
+// envelope, so a revocation counts whenever it came.
+func (t trustAt) checkProducers(r *Report) {
 	if len(r.Content.Producers) == 0 {
 		return
 	}
+	c := r.Content.Capsule
 	r.Checks[finding.Producer] = NotRun
 	for _, key := range r.Content.Producers {
-		trusted := t.key(key.Thumbprint) != nil
-		if t.policy != nil && !trusted {
-			reader := t.policy.Reader(key.Thumbprint)
-			trusted = reader != nil && policy.Covers(reader.Writes, r.Content.Capsule.Operator)
-		}
+		trusted := t.key(key.Thumbprint) != nil ||
+			slices.ContainsFunc(t.policies, func(p *policy.Policy) bool { return p.MayProduce(key.Thumbprint, c.Operator, c.Developer) })
 		standing := "it is not trusted, so it stands for nobody"
-		if trusted && !t.IsRevoked(key.Thumbprint) && r.Passed(finding.Class1) {
+		if trusted && !t.isRevokedByNow(key.Thumbprint) && r.Passed(finding.Class1) {
 			standing = "it is trusted"
 			r.ran(finding.Producer)
 		}

@@ -14,13 +14,14 @@ const (
 	KindDelegation = "delegation"
 	KindPolicy     = "policy"
 	KindLedger     = "ledger_checkpoint"
+	KindLog        = "log_statement"
 	KindOther      = "other"
 )
 
 var kinds = map[string]string{
 	statement.TypeCapsule: KindCapsule, statement.TypeCapsuleID: KindCapsule, statement.TypeOutcome: KindOutcome,
 	statement.TypeMemoryRoot: KindMemoryRoot, statement.TypeDelegation: KindDelegation,
-	statement.TypePolicy: KindPolicy, statement.TypeLedger: KindLedger,
+	statement.TypePolicy: KindPolicy, statement.TypeLedger: KindLedger, statement.TypeLog: KindLog,
 }
 
 // KindOf returns the kind of statement that a content type makes.

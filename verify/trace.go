@@ -28,7 +28,7 @@ func (v *Verifier) Trace(encoded [][]byte, context trace.Context) *Report {
 	if unused := len(records) - len(result.Path); r.OK && unused > 0 {
 		r.Findings.Warn(finding.Trace, "records_not_checked", "%d records are not on the path from the leaf, and were not checked", unused)
 	}
-	if !r.OK || v.Trust.revoked == nil && v.Trust.policy == nil {
+	if !r.OK || v.Trust.revoked == nil && len(v.Trust.logs) == 0 {
 		return r
 	}
 	r.ran(finding.Revocation)
@@ -38,7 +38,7 @@ func (v *Verifier) Trace(encoded [][]byte, context trace.Context) *Report {
 		listedByKid := slices.ContainsFunc(known, func(key *keys.Public) bool {
 			return key != nil && key.Thumbprint == record.Key.Thumbprint && key.ID != "" && v.Trust.revoked[key.ID]
 		})
-		if listedByKid || v.Trust.IsRevoked(record.Key.Thumbprint) {
+		if listedByKid || v.Trust.now().IsRevoked(record.Key.Thumbprint) {
 			r.Derived.TraceVerdict = trace.ProvenanceInvalid
 			r.fail(finding.Revocation, "key_revoked", "key %v is revoked", record.Key.Thumbprint)
 		}

@@ -1,10 +1,8 @@
 package verify
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -21,29 +19,18 @@ type Trust struct {
 	keyIDs  map[keys.Digest][]string
 	roots   []*x509.Certificate
 
-	policy      *policy.Policy
-	policyPlace *Logged // nil unless the policy's own receipt was verified
+	logs map[string]*history // by origin
 
 	delegationRoots map[keys.Digest]policy.Scoped
 	revoked         map[string]bool
 }
 
 // AddTrust reads a file of things to trust: a JWK, a JWK set, PEM keys and CA
-// certificates, or a logged policy statement. Set LogKeys first: with them, a
-// policy must carry a receipt.
+// certificates, or a logged policy statement with any earlier ones that it
+// carries. Set LogKeys first: with them, a policy must carry a receipt.
 func (v *Verifier) AddTrust(ctx context.Context, data []byte) error {
 	if sign1.Sniff(data) {
-		r := (&Verifier{LogKeys: v.LogKeys}).Statement(ctx, data)
-		if err := r.Findings.Err(); err != nil {
-			return err
-		} else if r.Content.Policy == nil {
-			return errors.New("the statement is not a policy")
-		} else if v.Trust.policy != nil {
-			return errors.New("only one policy can be trusted at a time")
-		}
-		v.Trust.SetPolicy(r.Content.Policy)
-		v.Trust.policyPlace = r.Log
-		return nil
+		return v.addPolicyFile(ctx, data)
 	}
 	bundle, err := keys.ParseBundle(data)
 	if err != nil {
@@ -65,9 +52,6 @@ func (v *Verifier) AddTrust(ctx context.Context, data []byte) error {
 	}
 	return nil
 }
-
-// SetPolicy trusts the issuers, roots and revocations of a log's policy.
-func (t *Trust) SetPolicy(p *policy.Policy) { t.policy, t.policyPlace = p, nil }
 
 // AddKey trusts a key as an issuer under any name, and as a delegate.
 func (t *Trust) AddKey(key *keys.Public) error {
@@ -103,7 +87,7 @@ func (t *Trust) Revoke(names ...string) {
 	}
 }
 
-func (t *Trust) isEmpty() bool { return len(t.keys)+len(t.roots) == 0 && t.policy == nil }
+func (t *Trust) isEmpty() bool { return len(t.keys)+len(t.roots) == 0 && len(t.logs) == 0 }
 
 // key returns the trusted key with a thumbprint, or nil.
 func (t *Trust) key(thumbprint keys.Digest) *keys.Public {
@@ -113,37 +97,17 @@ func (t *Trust) key(thumbprint keys.Digest) *keys.Public {
 	return nil
 }
 
-// IsRevoked implements delegation.Pins.
-func (t *Trust) IsRevoked(thumbprint keys.Digest) bool {
-	return t.isListed(thumbprint) || t.policy != nil && t.policy.IsRevoked(thumbprint)
-}
-
 // isListed reports whether Revoke named a key, by any of the kids that it has here.
-func (t *Trust) isListed(thumbprint keys.Digest) bool {
+func (t trustAt) isListed(thumbprint keys.Digest) bool {
 	if len(t.revoked) == 0 {
 		return false
 	}
 	names := append([]string{thumbprint.String()}, t.keyIDs[thumbprint]...)
-	if t.policy != nil {
-		names = append(names, t.policy.KeyIDs(thumbprint)...)
+	for _, p := range slices.Concat(t.policies, t.newest) {
+		names = append(names, p.KeyIDs(thumbprint)...)
 	}
 	if root := t.delegationRoots[thumbprint].Key; root != nil && root.ID != "" {
 		names = append(names, root.ID)
 	}
 	return slices.ContainsFunc(names, func(name string) bool { return t.revoked[name] })
-}
-
-// IsDelegate implements delegation.Pins.
-func (t *Trust) IsDelegate(thumbprint keys.Digest) bool {
-	return t.key(thumbprint) != nil || t.delegationRoots[thumbprint].Key != nil || t.policy != nil && t.policy.IsDelegate(thumbprint)
-}
-
-// DelegationRoot implements delegation.Pins.
-func (t *Trust) DelegationRoot(thumbprint keys.Digest) (*keys.Public, []string) {
-	root := t.delegationRoots[thumbprint]
-	if t.policy != nil {
-		key, operators := t.policy.DelegationRoot(thumbprint)
-		return cmp.Or(root.Key, key), slices.Concat(root.Operators, operators)
-	}
-	return root.Key, root.Operators
 }

@@ -41,6 +41,9 @@ type Verifier struct {
 	Resolve func(ctx context.Context, c *capsule.Capsule) error
 	// Memory is the evidence for PB-3.
 	Memory []MemoryEvidence
+	// Seen holds the other capsules in view. Without them, nothing shows that an
+	// authority or a decision was used twice, or who else signed a capsule.
+	Seen *Seen
 
 	// memoryRoots is nil until a statement is added. It has their reports, by each root that they cover.
 	memoryRoots map[keys.Digest][]*Report
@@ -49,14 +52,8 @@ type Verifier struct {
 var (
 	statementChecks = []finding.Check{finding.Signature, finding.Issuer, finding.Receipt}
 	capsuleChecks   = append([]finding.Check{
-		finding.Class1, finding.Profile, finding.PB1, finding.PB2, finding.PB3, finding.PB4, finding.MemoryReceipt,
+		finding.Class1, finding.Profile, finding.Time, finding.PB1, finding.PB2, finding.PB3, finding.PB4, finding.MemoryReceipt,
 	}, statementChecks...)
-
-	// contentChecks names the check that reading each content type amounts to.
-	contentChecks = map[string]finding.Check{
-		statement.TypeOutcome: finding.Outcome, statement.TypeMemoryRoot: finding.Memory,
-		statement.TypePolicy: finding.Policy, statement.TypeLedger: finding.Ledger,
-	}
 )
 
 // Statement verifies an encoded statement with the receipts attached to it.
@@ -75,23 +72,55 @@ func (v *Verifier) Parsed(ctx context.Context, s *statement.Statement) *Report {
 	content := ReadContent(s)
 	r := newReport(content, capsuleChecks...)
 	r.Statement, r.EntryID, r.ContentType = s, s.ID(), s.ContentType
+	r.Altered = content.altered
 	r.add(content.Findings...)
-	if check, ok := contentChecks[s.ContentType]; ok {
-		r.ran(check)
-	}
+	r.add(asFindings(finding.Format, statement.CheckSpelling(s.ContentType))...)
+	checkContent(r)
 	v.checkReceipts(r)
-	v.Trust.checkSigner(r)
-	if content.Chain != nil {
-		v.checkChain(r, content.Chain)
+	trust, err := v.Trust.at(r.places)
+	if err != nil {
+		r.fail(finding.Issuer, "policy_unreadable", "the policy at this entry's place: %v", err)
+		return r
+	}
+	if s.ContentType == statement.TypeLog {
+		v.checkLogSigner(r)
+	} else {
+		trust.checkSigner(r)
+	}
+	if content.Chain != nil && !r.Altered {
+		trust.checkChain(r, content.Chain)
 	}
 	if content.Capsule != nil {
 		if f, ok := errors.AsType[*finding.Finding](s.CheckHeader()); ok {
 			r.fail(finding.Profile, f.Code, "%s", f.Detail)
+		} else if f, ok := errors.AsType[*finding.Finding](content.CheckSubject(s)); ok && !r.Altered {
+			r.Findings.Warn(f.Check, f.Code, "the statement's sub does not name this capsule's operator and action")
 		}
-		v.checkCapsule(ctx, r)
+		v.checkCapsule(ctx, r, trust)
 		r.upgrade()
 	}
 	return r
+}
+
+// checkContent names the check that reading a statement amounted to, unless
+// that had nothing to check.
+func checkContent(r *Report) {
+	switch c := r.Content; {
+	case c.MemoryRoot != nil && c.MemoryRoot.IsOpaque():
+		r.notRun(finding.Memory, "memory_domain_opaque", "the root is opaque, so no digests lead to it")
+	case c.MemoryRoot != nil:
+		r.ran(finding.Memory)
+	case c.Ledger != nil && (c.Ledger.Previous.Size == 0 || !c.Ledger.Proven):
+		r.notRun(finding.Ledger, "ledger_unproven", "the checkpoint has no proof that it extends an earlier one")
+	case c.Ledger != nil:
+		r.ran(finding.Ledger)
+	case c.Policy != nil:
+		r.ran(finding.Policy)
+	case c.Log != nil:
+		r.ran(finding.LogStatement)
+	case r.ContentType == statement.TypeOutcome:
+		r.ran(finding.Outcome)
+	}
 }
 
 // Capsule verifies bare capsule JSON, which is never anchored.
@@ -104,23 +133,38 @@ func (v *Verifier) Ledger(ctx context.Context, capsules [][]byte) []*Report {
 	checked, reports := make([]*capsule.Capsule, len(capsules)), make([]*Report, len(capsules))
 	parallel.For(len(capsules), func(i int) { checked[i] = capsule.Check(capsules[i]) })
 	capsule.CheckStore(checked)
-	parallel.For(len(capsules), func(i int) { reports[i] = v.bare(ctx, checked[i]) })
+	verifyAll := func(v *Verifier) {
+		parallel.For(len(capsules), func(i int) { reports[i] = v.bare(ctx, checked[i]) })
+	}
+	verifyAll(v)
+	if v.Seen == nil && v.ComparesCapsules() {
+		informed := *v
+		informed.Seen = new(Seen)
+		informed.Seen.Add(reports...)
+		verifyAll(&informed)
+	}
 	return reports
+}
+
+// ComparesCapsules reports whether there is evidence for a check that Seen bears on.
+func (v *Verifier) ComparesCapsules() bool {
+	return len(v.Chains)+len(v.Memory) > 0 || v.FetchChain != nil
 }
 
 func (v *Verifier) bare(ctx context.Context, c *capsule.Capsule) *Report {
 	content := new(Content)
 	content.setCapsule(c, nil)
 	r := newReport(content, capsuleChecks...)
+	r.Altered = content.altered
 	r.add(content.Findings...)
 	if len(v.LogKeys) > 0 {
 		r.fail(finding.Receipt, "receipt_missing", "bare JSON has no receipt; verify the .cose file that registration wrote")
 	}
-	v.checkCapsule(ctx, r)
+	v.checkCapsule(ctx, r, v.Trust.now())
 	return r
 }
 
-func (v *Verifier) checkCapsule(ctx context.Context, r *Report) {
+func (v *Verifier) checkCapsule(ctx context.Context, r *Report, trust trustAt) {
 	c := r.Content.Capsule
 	if r.ran(finding.Class1); !c.IsObject {
 		return
@@ -129,13 +173,20 @@ func (v *Verifier) checkCapsule(ctx context.Context, r *Report) {
 	if r.Derived.Modes = c.Modes; c.Recomputed != "" {
 		r.CapsuleID = &c.Recomputed
 	}
-	v.Trust.checkProducers(r)
+	if r.Void() {
+		return
+	}
+	r.Agent = agentStanding(r, c)
+	trust.checkProducers(r)
+	checkTime(r, c)
 	if !c.Extension.Present {
 		return
 	}
 	r.ran(finding.Provenance)
-	if r.Passed(finding.Provenance) {
+	if r.Passed(finding.Provenance) && c.Extension.HasTwoReferences {
 		r.ran(finding.PB2)
+	}
+	if r.Passed(finding.Provenance) && c.Extension.DivergenceClass != "" {
 		r.ran(finding.PB4)
 	}
 	if c.Extension.AuthzRef != "" {
@@ -144,14 +195,13 @@ func (v *Verifier) checkCapsule(ctx context.Context, r *Report) {
 	if c.Extension.MemoryRoot != nil {
 		r.Derived.MemoryMode = capsule.Standalone
 		v.checkMemory(r, c)
-		v.checkMemoryReceipt(r, *c.Extension.MemoryRoot)
+		v.checkMemoryReceipt(r, c)
 	}
 }
 
 // upgrade is the only place where a capsule becomes anchored.
 func (r *Report) upgrade() {
-	failed := func(check finding.Check) bool { return r.Checks[check] == Failed }
-	if !r.Passed(finding.Signature, finding.Class1, finding.Receipt) || failed(finding.Issuer) || failed(finding.Profile) || failed(finding.Witnesses) {
+	if !r.Passed(finding.Signature, finding.Class1, finding.Receipt) || r.failed(finding.Issuer, finding.Profile, finding.Witnesses) {
 		return
 	}
 	r.Derived.Attestation = capsule.Anchored

@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -17,6 +18,9 @@ const (
 	MaxBatch      = 1000
 	MaxBatchBytes = 16 << 20
 )
+
+// MaxSigners is the most that Hit.OtherSigners counts.
+const MaxSigners = 100
 
 // Media types.
 const (
@@ -79,10 +83,24 @@ type Hit struct {
 	EntryID  receipts.Hash `json:"entry_id"`
 	LoggedAt time.Time     `json:"logged_at"`
 	verify.Summary
+	verify.Times
+	// OtherSigners counts the capsule's other statements that the reader may
+	// read, up to MaxSigners. A list shows a capsule once.
+	OtherSigners int `json:"other_signers,omitzero"`
 	// Open is set on a capsule that still awaits its closure.
 	Open bool `json:"open,omitzero"`
 	// Findings are the codes of what only the log could notice.
 	Findings []string `json:"findings,omitempty"`
 	// Statement has its collateral and its receipt.
 	Statement []byte `json:"statement,omitempty"`
+}
+
+// ParseTime reads the value of a search's time filter.
+func ParseTime(text string) (time.Time, error) {
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t.Truncate(time.Microsecond), nil // as fine as the index is
+		}
+	}
+	return time.Time{}, errors.New("want a date (2026-12-31, in UTC) or an RFC 3339 time (2026-12-31T09:00:00Z)")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/input"
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/internal/view"
+	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
 type auditCommand struct {
@@ -57,7 +58,7 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 	var bar progress
 	defer bar.clear()
 	auditor := &audit.Auditor{Client: log, StateFile: c.State, Mirror: c.Mirror, Replay: c.Replay, Progress: bar.update}
-	if auditor.Witnesses, err = c.quorum(); err != nil {
+	if auditor.Witnesses, err = c.quorum(log.Key); err != nil {
 		return err
 	}
 	found, err := input.Find(c.Files)
@@ -105,7 +106,11 @@ func (c auditCommand) print(g *globals, r *audit.Result, skipped int) error {
 	} else {
 		line("consistency", "passed: it extends the saved head of size %d", r.PreviousSize)
 	}
-	line("tiles", "passed: %d new entries rehash to that root", r.Size-r.PreviousSize)
+	if r.Size == r.PreviousSize {
+		line("tiles", "not run: there are no new entries")
+	} else {
+		line("tiles", "passed: %d new entries rehash to that root", r.Size-r.PreviousSize)
+	}
 	if r.Witnessed {
 		line("witnesses", "passed: the quorum cosigned it")
 	}
@@ -125,6 +130,9 @@ func (c auditCommand) print(g *globals, r *audit.Result, skipped int) error {
 		line("replay", "passed, complete: all %d statements pass admission again (%d new)", replay.Admitted, replay.New)
 	default:
 		line("replay", "PARTIAL: %d statements pass admission again; %d are hidden from this key, and %d depend on those", replay.Admitted, replay.Hidden, replay.Unsettled)
+	}
+	if r.Replay != nil && r.Replay.Rules < policy.Rules {
+		line("rules", "the log still admits by rules %d; upgrading its server puts it under rules %d", r.Replay.Rules, policy.Rules)
 	}
 	return nil
 }

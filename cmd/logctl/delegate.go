@@ -15,9 +15,9 @@ type delegateCommand struct {
 	Issuer     string        `placeholder:"NAME" help:"Start a new chain, as this delegator."`
 	Chain      string        `placeholder:"FILE" help:"Or extend this chain, as its last subject."`
 	Subject    string        `required:"" placeholder:"NAME" help:"Who gets the authority. For an agent, the developer in its capsules."`
-	SubjectKey string        `required:"" placeholder:"FILE" help:"The subject's public key."`
+	SubjectKey string        `required:"" placeholder:"FILE" help:"The subject's public key, or an SDK's key file. Only that key can use the authority."`
 	Scope      []string      `required:"" sep:"none" help:"A scope to grant, such as an effect type."`
-	ActionID   string        `name:"action-id" placeholder:"ID" help:"Bind the chain to one action. Later hops inherit it."`
+	ActionID   string        `name:"action-id" placeholder:"ID" help:"Bind the chain to one dispatch of one action; later hops inherit it. Without it, the authority is standing."`
 	At         time.Time     `placeholder:"TIME" help:"When the hop takes effect, in RFC 3339 (default: now)."`
 	TTL        time.Duration `name:"ttl" placeholder:"TIME" help:"How long it lasts (default: an hour, or until its parent ends)."`
 	Out        string        `required:"" placeholder:"FILE" help:"The new file for the whole chain."`
@@ -40,7 +40,7 @@ func (c delegateCommand) Run(g *globals) error {
 	if err != nil {
 		return err
 	}
-	subjectKey, err := readKey(c.SubjectKey, keys.ParsePublic)
+	subjectKey, err := readKey(c.SubjectKey, parseEnrolledKey)
 	if err != nil {
 		return err
 	}

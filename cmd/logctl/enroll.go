@@ -13,6 +13,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 type policyEnrollCommand struct {
@@ -25,12 +26,14 @@ type policyEnrollCommand struct {
 	Operator []string `empty:"ok" sep:"none" help:"An operator to write for, audit or be a root for. '*' is all; '' is the SDK's default."`
 
 	Issuer       []string `sep:"none" group:"For an issuer" placeholder:"PATTERN" help:"The iss values that it may use; * matches any text."`
+	Developer    []string `sep:"none" group:"For an issuer" placeholder:"PATTERN" help:"The agents whose capsules it may sign (default for a key: its --issuer patterns)."`
 	Cite         []string `empty:"ok" sep:"none" group:"For an issuer" placeholder:"OPERATOR" help:"Another operator whose capsules it may name as parents."`
 	MemoryDomain []string `sep:"none" group:"For an issuer" placeholder:"DOMAIN" help:"A memory domain that it owns."`
 	Opaque       bool     `group:"For an issuer" help:"Those domains are hashed by another system, so only their order is checked."`
 	ContentType  []string `sep:"none" group:"For an issuer" placeholder:"TYPE" help:"Another content type that it may register, or hash-envelope."`
 	Ledger       []string `sep:"none" group:"For an issuer" placeholder:"PATH" help:"A capsule-emit ledger on this machine, whose checkpoints it may post."`
 	LedgerID     []string `sep:"none" group:"For an issuer" name:"ledger-id" placeholder:"ID" help:"The same, by the ledger's log id."`
+	Replaces     []string `sep:"none" group:"For an issuer" placeholder:"KEY" help:"An enrolled key, as a file or thumbprint, whose ledgers and memory domains it continues. It revokes nothing."`
 	RateLimit    int      `group:"For an issuer" placeholder:"N" help:"Statements a second, for each server."`
 }
 
@@ -46,8 +49,13 @@ Examples:
 
 func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
 	grant := policy.Issuer{
-		Patterns: c.Issuer, Operators: c.Operator, Cite: c.Cite, MemoryDomains: c.MemoryDomain,
+		Patterns: c.Issuer, Operators: c.Operator, Developers: c.Developer, Cite: c.Cite, MemoryDomains: c.MemoryDomain,
 		ContentTypes: c.ContentType, Ledgers: c.LedgerID, RateLimit: c.RateLimit,
+	}
+	for _, contentType := range c.ContentType {
+		if err := statement.CheckSpelling(contentType); err != nil {
+			return fmt.Errorf("--content-type: %w", err)
+		}
 	}
 	for _, path := range c.Ledger {
 		id, err := ledgerID(path)
@@ -91,15 +99,47 @@ func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
 		case "delegate":
 			d.AddDelegate(grant.Key)
 		default:
+			if grant.Replaces, err = c.replaced(d); err != nil {
+				return err
+			}
 			c.addIssuer(d, grant, roots)
 		}
 		return nil
 	})
 }
 
+// replaced returns the keys that --replaces names. Each must be in the policy,
+// or a slip would quietly start a second ledger.
+func (c policyEnrollCommand) replaced(d *policy.Document) (thumbprints []keys.Digest, err error) {
+	if len(c.Replaces) == 0 {
+		return nil, nil
+	}
+	p, err := policy.New(*d)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range c.Replaces {
+		var key *keys.Public
+		if raw, isHex := keys.ParseHex64(name); isHex && !files.Exists(name) {
+			key = p.Key(raw[:])
+		} else if thumbprint, err := keys.ParseDigest(name); err == nil && !files.Exists(name) {
+			key = p.Key(thumbprint[:])
+		} else if given, err := readKey(name, parseRevokedKey); err != nil {
+			return nil, fmt.Errorf("--replaces: %w", err)
+		} else {
+			key = p.Key(given.Thumbprint[:])
+		}
+		if key == nil {
+			return nil, fmt.Errorf("--replaces: the policy has no key %s", name)
+		}
+		thumbprints = append(thumbprints, key.Thumbprint)
+	}
+	return thumbprints, nil
+}
+
 func (c policyEnrollCommand) addIssuer(d *policy.Document, grant policy.Issuer, roots *keys.Bundle) {
 	if grant.Key != nil {
-		d.AddIssuer(grant)
+		d.Enroll(grant)
 	}
 	for _, root := range roots.Certificates {
 		if c.X509Root != "" {
@@ -113,14 +153,16 @@ func (c policyEnrollCommand) addIssuer(d *policy.Document, grant policy.Issuer, 
 
 // checkFlags refuses a flag that the role would ignore, and a role that would be useless.
 func (c policyEnrollCommand) checkFlags(grant policy.Issuer) error {
-	issuerFlags := len(slices.Concat(grant.Patterns, grant.Cite, grant.MemoryDomains, grant.ContentTypes, grant.Ledgers)) > 0 || c.RateLimit != 0 || c.Key == ""
+	issuerFlags := len(slices.Concat(grant.Patterns, c.Developer, c.Replaces, grant.Cite, grant.MemoryDomains, grant.ContentTypes, grant.Ledgers)) > 0 || c.RateLimit != 0 || c.Key == ""
 	scoped := c.Role == "auditor" || c.Role == "delegation-root"
 	switch {
 	case c.Opaque && len(c.MemoryDomain) == 0:
 		return errors.New("--opaque needs --memory-domain")
+	case c.Role == "issuer" && len(c.Developer) > 0 && len(c.Issuer) == 0:
+		return errors.New("--developer needs --issuer, to say which grant it is for")
 	case c.Role == "issuer" && len(grant.Patterns)+len(grant.Ledgers) == 0:
 		return errors.New("an issuer needs --issuer PATTERN, or --ledger")
-	case c.Role == "issuer" && len(slices.Concat(c.Operator, c.Cite, c.MemoryDomain, c.ContentType, grant.Ledgers)) == 0 && c.RateLimit == 0:
+	case c.Role == "issuer" && len(slices.Concat(c.Operator, c.Developer, c.Replaces, c.Cite, c.MemoryDomain, c.ContentType, grant.Ledgers)) == 0 && c.RateLimit == 0:
 		return errors.New("an issuer needs something to write: --operator, --memory-domain, --content-type or --ledger")
 	case c.Role != "issuer" && issuerFlags:
 		return fmt.Errorf("role %s takes --key, and none of an issuer's flags", c.Role)

@@ -29,9 +29,6 @@ type globals struct {
 
 func (g *globals) logKeys() (logKeys []*receipts.LogKey, err error) {
 	for _, path := range g.LogKey {
-		if path == "" { // --log-key= overrides the environment
-			continue
-		}
 		key, err := files.Parse(path, receipts.ParseLogKey)
 		if err != nil {
 			return nil, err
@@ -81,13 +78,19 @@ type witnessFlag struct {
 	WitnessPolicy string `placeholder:"FILE" help:"Demand the cosignatures of this witness policy's quorum."`
 }
 
-func (f witnessFlag) quorum() (verify.Quorum, error) {
+// quorum reads the witness policy, and warns of each log that cannot meet it.
+func (f witnessFlag) quorum(logs ...*receipts.LogKey) (verify.Quorum, error) {
 	if f.WitnessPolicy == "" {
 		return nil, nil
 	}
 	policy, err := files.Parse(f.WitnessPolicy, witness.Parse)
 	if err != nil {
 		return nil, err
+	}
+	for _, log := range logs {
+		if err := policy.CheckLog(log); err != nil {
+			warn("%s: %v", f.WitnessPolicy, err)
+		}
 	}
 	return policy, nil
 }
@@ -108,7 +111,7 @@ func (f signingFlags) issuer() (*client.Issuer, error) {
 	}
 	bundle := new(keys.Bundle)
 	if f.Cert != "" {
-		if bundle, err = files.Parse(f.Cert, keys.ParseBundle); err != nil {
+		if bundle, err = readBundle(f.Cert); err != nil {
 			return nil, err
 		} else if len(bundle.Certificates) == 0 {
 			return nil, fmt.Errorf("%s holds no certificate", f.Cert)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/csv"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -36,12 +37,23 @@ func writeTable(g *globals, hits []client.Hit, first bool) error {
 	}
 	for _, hit := range hits {
 		row := view.RowOf(hit.Hit)
-		if hit.Open {
-			row.Verdict += " (open)"
+		cell := func(text string, notes ...string) string {
+			text = view.Clip(cmp.Or(text, "-"), 64)
+			if len(notes) > 0 {
+				text += " (" + strings.Join(notes, ", ") + ")"
+			}
+			return inert.Text(text)
 		}
-		cells := []string{strconv.FormatUint(hit.Index, 10), row.Time, hit.Operator, row.Agent, row.What, row.Verdict, hit.EffectStatus, cmp.Or(hit.ID, hit.EntryID.String())}
-		for i, cell := range cells {
-			cells[i] = inert.Text(view.Clip(cmp.Or(cell, "-"), 64))
+		var signer []string
+		if row.Signer != "" {
+			signer = []string{"signed by " + view.Clip(row.Signer, 64)}
+		}
+		if hit.Open {
+			row.Marks = slices.Insert(row.Marks, 0, "open")
+		}
+		cells := []string{
+			strconv.FormatUint(hit.Index, 10), cell(row.Time), cell(hit.Operator), cell(row.Agent, signer...), cell(row.What),
+			cell(row.Verdict, row.Marks...), cell(hit.EffectStatus), cell(cmp.Or(hit.ID, hit.EntryID.String())),
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
@@ -55,6 +67,7 @@ func writeCSV(g *globals, hits []client.Hit, first bool) error {
 		rows = append(rows, []string{
 			"index", "logged_at", "open", "entry_id", "kind", "issuer", "subject", "capsule_id", "timestamp", "operator", "developer", "action_id",
 			"verdict_class", "effect_type", "effect_status", "parent_capsule_id", "relation", "authz_ref", "memory_domain", "memory_root",
+			"effective_time", "logged_late", "timestamp_after_logging", "other_signers",
 		})
 	}
 	for _, hit := range hits {
@@ -69,6 +82,7 @@ func writeCSV(g *globals, hits []client.Hit, first bool) error {
 		} {
 			row = append(row, inert.Cell(text))
 		}
+		row = append(row, hit.Effective.Format(time.RFC3339Nano), strconv.FormatBool(hit.Late), strconv.FormatBool(hit.Postdated), strconv.Itoa(hit.OtherSigners))
 		rows = append(rows, row)
 	}
 	return table.WriteAll(rows)

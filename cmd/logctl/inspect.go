@@ -44,14 +44,15 @@ type inspectedStatement struct {
 }
 
 type inspectedReceipt struct {
-	Unreadable string           `json:"unreadable,omitempty"`
-	Algorithm  string           `json:"alg,omitempty"`
-	KeyID      string           `json:"kid,omitempty"`
-	Issuer     string           `json:"iss,omitempty"`
-	Subject    string           `json:"sub,omitempty"`
-	IssuedAt   time.Time        `json:"iat,omitzero"`
-	Proofs     []inspectedProof `json:"proofs,omitempty"`
-	Checkpoint string           `json:"checkpoint,omitempty"`
+	Unreadable   string           `json:"unreadable,omitempty"`
+	Algorithm    string           `json:"alg,omitempty"`
+	KeyID        string           `json:"kid,omitempty"`
+	Issuer       string           `json:"iss,omitempty"`
+	Subject      string           `json:"sub,omitempty"`
+	IssuedAt     time.Time        `json:"iat,omitzero"`
+	PreviousSize *uint64          `json:"previous_size,omitzero"`
+	Proofs       []inspectedProof `json:"proofs,omitempty"`
+	Checkpoint   string           `json:"checkpoint,omitempty"`
 }
 
 type inspectedProof struct {
@@ -142,7 +143,7 @@ func inspectReceipt(data []byte) inspectedReceipt {
 	if err != nil {
 		return inspectedReceipt{Unreadable: err.Error()}
 	}
-	i := inspectedReceipt{"", r.Algorithm.String(), keys.EncodeBase64(r.KeyID), r.Issuer, r.Subject, r.IssuedAt, nil, string(r.Checkpoint)}
+	i := inspectedReceipt{"", r.Algorithm.String(), keys.EncodeBase64(r.KeyID), r.Issuer, r.Subject, r.IssuedAt, r.PreviousSize, nil, string(r.Checkpoint)}
 	inHex := func(path [][]byte) (nodes []string) {
 		for _, node := range path {
 			nodes = append(nodes, hex.EncodeToString(node))
@@ -160,6 +161,9 @@ func inspectReceipt(data []byte) inspectedReceipt {
 
 func (i inspectedReceipt) print(g *globals) {
 	g.terminal.Facts(view.Facts("unreadable", i.Unreadable, "log", i.Issuer, "sub", i.Subject, "signed", view.Time(i.IssuedAt), "algorithm", i.Algorithm, "kid", i.KeyID))
+	if i.PreviousSize != nil {
+		g.terminal.Line("previous head", view.Unknown, fmt.Sprint("size ", *i.PreviousSize))
+	}
 	for _, p := range i.Proofs {
 		if p.Index != nil {
 			g.terminal.Line("inclusion", view.Unknown, fmt.Sprintf("index %d in a tree of size %d", *p.Index, p.Size))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -51,6 +52,7 @@ type memoryAppendCommand struct {
 	Quarantine   uint64   `xor:"kind" required:"" placeholder:"SEQ" help:"Quarantine an earlier write."`
 	Release      uint64   `xor:"kind" required:"" placeholder:"SEQ" help:"Release an earlier write."`
 	Decision     string   `xor:"kind" required:"" placeholder:"ACTION_ID" help:"Record the decision about an action."`
+	Decide       bool     `xor:"kind" required:"" help:"Record a decision whose action has no id yet. Its capsule must name the root at this entry's seq."`
 	InfluencedBy []uint64 `placeholder:"SEQ" help:"The writes that influenced it."`
 }
 
@@ -72,7 +74,7 @@ func (c memoryAppendCommand) Run(g *globals) error {
 		entry.Kind = memory.Quarantine
 	case c.Release != 0:
 		entry.Kind = memory.Release
-	case c.Decision != "":
+	case c.Decision != "" || c.Decide:
 		entry.Kind = memory.Decision
 	}
 	if c.Content != "" {
@@ -91,7 +93,8 @@ func (c memoryAppendCommand) Run(g *globals) error {
 }
 
 type memoryRootCommand struct {
-	File string `arg:"" help:"The chain, as JSON Lines."`
+	Seq  *uint64 `placeholder:"SEQ" help:"The root right after this entry (default: the last)."`
+	File string  `arg:"" help:"The chain, as JSON Lines."`
 }
 
 func (memoryRootCommand) Help() string {
@@ -111,7 +114,11 @@ func (c memoryRootCommand) Run(g *globals) error {
 	if err != nil {
 		return err
 	}
-	return result(g, rootLine{Domain: chain.Domain, Seq: chain.Seq(), Root: chain.Root()}, "%v", chain.Root())
+	seq := *cmp.Or(c.Seq, new(chain.Seq()))
+	if seq == 0 || seq > chain.Seq() {
+		return fmt.Errorf("--seq: the chain has entries 1 to %d", chain.Seq())
+	}
+	return result(g, rootLine{Domain: chain.Domain, Seq: seq, Root: chain.RootAt(seq)}, "%v", chain.RootAt(seq))
 }
 
 type memoryRegisterCommand struct {

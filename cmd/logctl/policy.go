@@ -56,7 +56,7 @@ func (f adminFlag) edit(ctx context.Context, g *globals, done string, edit func(
 
 type policyShowCommand struct {
 	At  *uint64 `placeholder:"INDEX" help:"The policy under which this entry was admitted."`
-	Out string  `placeholder:"FILE" help:"Write the policy statement with its receipt, for verify --trust."`
+	Out string  `placeholder:"FILE" help:"Write the policy and all earlier ones, with their receipts, for verify --trust."`
 }
 
 func (policyShowCommand) Help() string {
@@ -80,7 +80,11 @@ func (c policyShowCommand) Run(ctx context.Context, g *globals) error {
 		warn("the policy's receipt was not checked, since there is no --log-key")
 	}
 	if c.Out != "" {
-		if err := replaceStatement(c.Out, r.Statement, 0o644); err != nil {
+		file, err := log.PolicyFile(ctx, r.Statement)
+		if err != nil {
+			return err
+		}
+		if err := replaceStatement(c.Out, file, 0o644); err != nil {
 			return err
 		}
 	}

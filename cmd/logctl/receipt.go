@@ -27,7 +27,7 @@ type receiptCommand struct {
 }
 
 func (receiptCommand) Help() string {
-	return `A statement's file gets the receipt in place of this log's earlier one.
+	return `A statement's file gets the receipt in place of this log's others. It always keeps the first, which alone shows when it was logged.
 
 Examples:
 
@@ -82,7 +82,16 @@ func (c receiptCommand) Run(ctx context.Context, g *globals) error {
 				return err
 			}
 		}
-		receipt = log.WithReceipt(s, receipt).Encode()
+		first := receipt
+		if !inclusion.IsFirst() {
+			if first, _, err = log.Receipt(ctx, id); err != nil {
+				return err
+			}
+		}
+		if err := checkSameHistory(ctx, log, id, first, inclusion); err != nil {
+			return err
+		}
+		receipt = log.WithReceipt(s, receipt, first).Encode()
 	}
 	if err := files.Replace(target, receipt, 0o600, true); err != nil {
 		return err
@@ -115,11 +124,13 @@ func checkSameHistory(ctx context.Context, log *client.Client, id receipts.Hash,
 }
 
 func (c receiptCommand) fetch(ctx context.Context, log *client.Client, id receipts.Hash) ([]byte, *receipts.Inclusion, error) {
-	quorum, err := c.quorum()
+	quorum, err := c.quorum(log.Key)
 	switch {
 	case err != nil:
 		return nil, nil, err
-	case c.Size == "" && (c.Witnessed || quorum != nil):
+	case c.Size != "" && quorum != nil:
+		return nil, nil, errors.New("--size cannot meet a --witness-policy, since only the newest cosigned checkpoint is served")
+	case c.Witnessed || quorum != nil:
 		if quorum == nil {
 			quorum = anyCosignature{}
 		}

@@ -14,8 +14,8 @@ import (
 
 // knownKeys are the keys that verify was given. Only they give a text kid a meaning.
 type knownKeys struct {
-	byID   map[string][]*keys.Public
-	policy *policy.Policy
+	byID     map[string][]*keys.Public
+	policies []*policy.Policy
 }
 
 func (k *knownKeys) add(list ...*keys.Public) {
@@ -32,7 +32,8 @@ func (k *knownKeys) add(list ...*keys.Public) {
 // addTrust takes a file that Verifier.AddTrust has accepted.
 func (k *knownKeys) addTrust(path string, data []byte) error {
 	if s, err := statement.Parse(data); err == nil {
-		k.policy, err = policy.Parse(s.Payload)
+		p, err := policy.Parse(s.Payload)
+		k.policies = append(k.policies, p)
 		return err
 	}
 	bundle, err := keys.ParseBundle(data)
@@ -48,12 +49,11 @@ func (k *knownKeys) addTrust(path string, data []byte) error {
 }
 
 func (k *knownKeys) withID(kid string) []*keys.Public {
-	found := k.byID[kid]
-	if k.policy == nil {
-		return found
-	}
-	if key := k.policy.Key([]byte(kid)); key != nil {
-		return append(slices.Clone(found), key)
+	found := slices.Clone(k.byID[kid])
+	for _, p := range k.policies {
+		if key := p.Key([]byte(kid)); key != nil {
+			found = append(found, key)
+		}
 	}
 	return found
 }

@@ -24,9 +24,12 @@ type searchCommand struct {
 	MemoryDomain  *string `empty:"ok" group:"Filters" placeholder:"DOMAIN" help:"The roots of this memory domain."`
 	MemoryRoot    *string `group:"Filters" placeholder:"ROOT" help:"The statement that covers this memory root."`
 	AuthzRef      *string `empty:"ok" group:"Filters" placeholder:"REF" help:"The delegation chain with this reference."`
-	Kind          *string `empty:"ok" group:"Filters" placeholder:"KIND" help:"capsule, outcome, memory_root, delegation, ledger_checkpoint, policy or other."`
-	Since         *string `group:"Filters" placeholder:"TIME" help:"From this date or RFC 3339 time: a capsule's own, or else when it was logged."`
+	Kind          *string `empty:"ok" group:"Filters" placeholder:"KIND" help:"capsule, outcome, memory_root, delegation, ledger_checkpoint, policy, log_statement or other."`
+	Since         *string `group:"Filters" placeholder:"TIME" help:"From this date or RFC 3339 time: when it was logged, or a capsule's own time if that is earlier."`
 	Until         *string `group:"Filters" placeholder:"TIME" help:"Before this date or time."`
+	LoggedSince   *string `group:"Filters" placeholder:"TIME" help:"Logged from this date or time on, by the log's clock."`
+	LoggedUntil   *string `group:"Filters" placeholder:"TIME" help:"Logged before this date or time."`
+	SignersOf     *string `group:"Filters" placeholder:"ID" help:"Every statement of a capsule. Any other search lists a capsule once."`
 	AncestorsOf   *string `group:"Filters" placeholder:"ID" help:"A capsule's ancestors, nearest first."`
 	DescendantsOf *string `group:"Filters" placeholder:"ID" help:"A capsule's descendants."`
 	ChildrenOf    *string `group:"Filters" placeholder:"ID" help:"A capsule's children."`
@@ -40,7 +43,7 @@ type searchCommand struct {
 }
 
 func (searchCommand) Help() string {
-	return `What is shown comes from statements whose receipts were checked. That nothing is missing is the log's word; audit --replay checks that.
+	return `Each hit's receipt is checked, and so is that it matches the search. That nothing is missing, and that an item is still open, are the log's word.
 
 Examples:
 
@@ -54,6 +57,7 @@ func (c searchCommand) parameters() url.Values {
 		"capsule_id": c.CapsuleID, "action_id": c.ActionID, "issuer": c.Issuer, "operator": c.Operator, "developer": c.Developer,
 		"verdict_class": c.VerdictClass, "effect_status": c.EffectStatus, "memory_domain": c.MemoryDomain, "memory_root": c.MemoryRoot,
 		"authz_ref": c.AuthzRef, "kind": c.Kind, "since": c.Since, "until": c.Until,
+		"logged_since": c.LoggedSince, "logged_until": c.LoggedUntil, "signers_of": c.SignersOf,
 		"ancestors_of": c.AncestorsOf, "descendants_of": c.DescendantsOf, "children_of": c.ChildrenOf,
 	} {
 		if value != nil {
@@ -94,10 +98,8 @@ func (c searchCommand) Run(ctx context.Context, g *globals) error {
 	first := true
 	rest, err := log.SearchAll(ctx, parameters, c.Cursor, c.Limit, func(hits []client.Hit) error {
 		for _, hit := range hits {
-			if out != "" {
-				if _, err := out.Save(hit.Report.Statement, hit.ID); err != nil {
-					return err
-				}
+			if err := c.save(ctx, log, hit); err != nil {
+				return err
 			}
 		}
 		err := write(g, hits, first)
@@ -107,5 +109,26 @@ func (c searchCommand) Run(ctx context.Context, g *globals) error {
 	if rest != "" {
 		warn("there are more; go on with --cursor=%s", rest)
 	}
+	return err
+}
+
+// save writes a hit into --out. It adds the capsule's other statements, since
+// the one that is listed need not be by the holder of its authority.
+func (c searchCommand) save(ctx context.Context, log *client.Client, hit client.Hit) error {
+	if c.Out == "" {
+		return nil
+	}
+	saveAll := func(hits []client.Hit) error {
+		for _, hit := range hits {
+			if _, err := ingest.Folder(c.Out).Save(hit.Report.Statement, hit.ID); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	if err := saveAll([]client.Hit{hit}); err != nil || hit.OtherSigners == 0 || c.SignersOf != nil {
+		return err
+	}
+	_, err := log.SearchAll(ctx, url.Values{"signers_of": {hit.ID}}, "", 0, saveAll)
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -51,7 +52,7 @@ func (f *evidenceFlags) verifier(ctx context.Context, g *globals) (v *verify.Ver
 	v = new(verify.Verifier)
 	if v.LogKeys, err = g.logKeys(); err != nil {
 		return nil, traceContext, err
-	} else if v.Witnesses, err = f.quorum(); err != nil {
+	} else if v.Witnesses, err = f.quorum(v.LogKeys...); err != nil {
 		return nil, traceContext, err
 	} else if len(v.LogKeys) == 0 && len(f.Receipt)+len(f.MemoryReceipt)+len(f.WitnessPolicy) > 0 {
 		return nil, traceContext, errors.New("checking a receipt takes --log-key")
@@ -144,7 +145,12 @@ func (f *evidenceFlags) loadChains(_ context.Context, g *globals, v *verify.Veri
 		return err
 	}
 	log.Patience = 0 // a log out of reach means "not run", for each of many capsules
-	v.FetchChain = log.Delegation
+	// Many capsules name one standing chain, and both passes must get the same answer.
+	var fetched sync.Map
+	v.FetchChain = func(ctx context.Context, ref string) (*delegation.Chain, error) {
+		once, _ := fetched.LoadOrStore(strings.Clone(ref), sync.OnceValues(func() (*delegation.Chain, error) { return log.Delegation(ctx, ref) }))
+		return once.(func() (*delegation.Chain, error))()
+	}
 	return nil
 }
 

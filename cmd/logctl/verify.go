@@ -78,16 +78,22 @@ func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 	skipped := slices.Concat(found.Skipped, c.skipped)
 	warnSkipped(skipped)
 	tally := verifyTally{globals: g, verbose: c.Verbose, keep: c.HTML != "", skipped: len(skipped)}
-	if err := parallel.Pipe(ctx, func(ctx context.Context, send func([]verified) error) error {
-		for chunk := range slices.Chunk(found.Groups, filesAtOnce) {
-			results := make([]verified, len(chunk))
-			parallel.For(len(chunk), func(i int) { results[i].lines, results[i].err = c.verifyGroup(ctx, verifier, traceContext, chunk[i]) })
-			if err := cmp.Or(send(results), ctx.Err()); err != nil {
-				return err
-			}
+	run := verifyRun{verifyCommand: c, verifier: verifier, traceContext: traceContext}
+	surveys := verifier.ComparesCapsules() && len(found.Groups) > 1
+	for _, group := range found.Groups {
+		read := group.Read
+		if surveys {
+			read = group.Rereader()
 		}
-		return nil
-	}, tally.add); err != nil {
+		run.inputs = append(run.inputs, read)
+	}
+	// A capsule's authority may have been used by one that is read later, so all are looked at first.
+	if surveys {
+		if verifier.Seen, err = run.survey(ctx); err != nil {
+			return err
+		}
+	}
+	if err := run.each(ctx, tally.add); err != nil {
 		return err
 	}
 	if c.HTML != "" {
@@ -102,8 +108,44 @@ func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 	return tally.finish()
 }
 
-func (c *verifyCommand) verifyGroup(ctx context.Context, v *verify.Verifier, traceContext trace.Context, group input.Group) ([]verifyLine, error) {
-	source, err := group.Read()
+// verifyRun is the inputs of one command, and what they are verified with.
+type verifyRun struct {
+	*verifyCommand
+	verifier     *verify.Verifier
+	traceContext trace.Context
+	inputs       []func() (*input.Source, error)
+}
+
+// each passes on the reports of all inputs, in order.
+func (c verifyRun) each(ctx context.Context, use func([]verified) error) error {
+	return parallel.Pipe(ctx, func(ctx context.Context, send func([]verified) error) error {
+		for chunk := range slices.Chunk(c.inputs, filesAtOnce) {
+			results := make([]verified, len(chunk))
+			parallel.For(len(chunk), func(i int) { results[i].lines, results[i].err = c.verifyInput(ctx, chunk[i]) })
+			if err := cmp.Or(send(results), ctx.Err()); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, use)
+}
+
+// survey returns the capsules among the inputs. Faults are left for the run that reports.
+func (c verifyRun) survey(ctx context.Context) (*verify.Seen, error) {
+	seen := new(verify.Seen)
+	return seen, c.each(ctx, func(results []verified) error {
+		for _, result := range results {
+			for _, line := range result.lines {
+				seen.Add(line.Report)
+			}
+		}
+		return nil
+	})
+}
+
+func (c verifyRun) verifyInput(ctx context.Context, read func() (*input.Source, error)) ([]verifyLine, error) {
+	v := c.verifier
+	source, err := read()
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +166,7 @@ func (c *verifyCommand) verifyGroup(ctx context.Context, v *verify.Verifier, tra
 	case input.Delegation:
 		reports[0] = v.Delegation(first.Data)
 	case input.Trace:
-		reports[0] = v.Trace(values, traceContext)
+		reports[0] = v.Trace(values, c.traceContext)
 	case input.Evidence:
 		if len(v.LogKeys) == 0 {
 			return nil, fmt.Errorf("%s is evidence against a log; give that log's --log-key", first.File)
@@ -153,65 +195,4 @@ func (c *verifyCommand) verifyStatement(ctx context.Context, v *verify.Verifier,
 	}
 	s.Receipts = append(s.Receipts, c.receipts...)
 	return v.Parsed(ctx, s), nil
-}
-
-type verifyTally struct {
-	*globals
-	verbose, keep bool
-
-	kept                                                 []view.Named
-	total, failed, anchored, hidden, unreadable, skipped int
-}
-
-func (t *verifyTally) add(results []verified) error {
-	var lines []verifyLine
-	for _, result := range results {
-		if lines = append(lines, result.lines...); result.err != nil {
-			t.unreadable++
-			warn("%v", result.err)
-		}
-	}
-	for _, line := range lines {
-		if t.total++; !line.OK {
-			t.failed++
-		} else if line.Anchored() {
-			t.anchored++
-		}
-		if t.keep {
-			t.kept = append(t.kept, view.Named{Name: line.name(), Report: line.Report})
-		}
-		if !t.JSON && (t.verbose || !line.OK || t.total <= shownInFull) {
-			t.terminal.Report(line.name(), line.Report)
-		} else {
-			t.hidden++
-		}
-	}
-	if !t.JSON {
-		return nil
-	}
-	for chunk := range slices.Chunk(lines, 4096) {
-		encoded, err := parallel.Map(chunk, func(line verifyLine) ([]byte, error) { return encodeJSON(line) })
-		if err != nil {
-			return err
-		} else if _, err := t.out.Write(bytes.Join(encoded, nil)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (t *verifyTally) finish() error {
-	if !t.JSON && t.total > 0 {
-		if t.hidden > 0 {
-			t.printf("%d more with no failure are not shown; --verbose shows them.", t.hidden)
-		}
-		t.printf("%d checked: %d anchored, %d with no failure but not anchored, %d failed.%s",
-			t.total, t.anchored, t.total-t.anchored-t.failed, t.failed, skippedSuffix(t.skipped))
-	}
-	if t.unreadable > 0 {
-		return fmt.Errorf("%d of the inputs could not be checked", t.unreadable)
-	} else if t.failed > 0 {
-		return errReported
-	}
-	return nil
 }

@@ -136,7 +136,7 @@ func (c commands) deepChain(python string) {
 	rated("verify its 100,000 files", many, c.verify("deep"))
 	rated("the same again", many, c.verify("deep"))
 	rated("the same, with --html", many, c.verify("--html", "report.html", "deep"))
-	class1 := c.logctl("verify", "--log-key=", "deep.jsonl")
+	class1 := c.run("env", "-u", "CAPSULELOG_LOG_KEY", c.workspace.path("logctl"), "verify", "deep.jsonl")
 	if rated("verify it as a ledger", many, class1); python != "" {
 		reference := c.run(python, "-c", referenceVerifier, "deep.jsonl")
 		row("the pip reference verifier", "%.0f/s; ours is %.1f times that", reference.rate(many), reference.Seconds()/class1.Seconds())

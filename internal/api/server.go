@@ -46,6 +46,7 @@ func (s *Server) routes() map[string]handler {
 		"GET /tile/{level}/{index...}":          s.getTile,
 		"GET /v1/consistency":                   s.getConsistency,
 		"GET /v1/policy":                        s.getPolicy,
+		"GET /v1/log-statements":                s.getLogStatements,
 		"GET /entries/{id}/statement":           s.forReader(s.getStatement),
 		"GET /v1/statements":                    s.forReader(s.getStatements),
 		"GET /v1/entries":                       s.forReader(s.getSearch),

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/sign1"
@@ -67,6 +68,15 @@ func ReadFile(path string) ([]byte, error) {
 		return io.ReadAll(os.Stdin)
 	}
 	return os.ReadFile(path)
+}
+
+// Rereader returns Read as a function that may be called again. Only what cannot
+// be read twice, such as a pipe, is kept in memory for that.
+func (g Group) Rereader() func() (*Source, error) {
+	if info, err := os.Stat(g[0]); g[0] != "-" && err == nil && info.Mode().IsRegular() {
+		return g.Read
+	}
+	return sync.OnceValues(g.Read)
 }
 
 // Read reads a group. A value that is not valid JSON is still an Item, for the

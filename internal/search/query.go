@@ -14,6 +14,7 @@ import (
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/wire"
 )
 
 // Page sizes.
@@ -34,7 +35,10 @@ var textFilters = []struct {
 
 // Parameters returns the name of everything that Parse accepts.
 func Parameters() []string {
-	names := []string{"capsule_id", "memory_root", "ancestors_of", "descendants_of", "children_of", "open", "since", "until", "order", "limit", "cursor"}
+	names := []string{
+		"capsule_id", "memory_root", "ancestors_of", "descendants_of", "children_of", "signers_of",
+		"open", "since", "until", "logged_since", "logged_until", "order", "limit", "cursor",
+	}
 	for _, filter := range textFilters {
 		names = append(names, filter.name)
 	}
@@ -46,10 +50,18 @@ type Query struct {
 	index.Query
 	Limit int
 
+	effective, logged period
+	// A capsule is listed once, as its first statement by issuer, if that is set.
+	issuer      index.Key
+	everySigner bool
+
 	relation string    // the parameter that names a relative, if any
 	relative index.Key // that capsule
 	cursor   []uint64  // the last position given, then whatever the walk needs to go on
 }
+
+// period is a range of time. Either end may be open.
+type period struct{ since, until *time.Time }
 
 // Parse reads a search from URL parameters. It refuses what it does not know,
 // since a misspelt filter would otherwise widen the search.
@@ -70,6 +82,10 @@ func Parse(values url.Values) (*Query, error) {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
+	if values.Has("issuer") {
+		q.issuer = register.KeyIssuer.Key(values.Get("issuer"))
+	}
+	q.everySigner = values.Has("signers_of")
 	if values.Has("order") && (q.relation == "ancestors_of" || q.relation == "descendants_of") {
 		return nil, errors.New("order: ancestors always come nearest first, and descendants oldest first")
 	}
@@ -79,10 +95,10 @@ func Parse(values url.Values) (*Query, error) {
 func (q *Query) set(name, value string) (err error) {
 	require := func(keys ...index.Key) { q.All = append(q.All, keys) }
 	switch name {
-	case "capsule_id", "ancestors_of", "descendants_of", "children_of":
+	case "capsule_id", "signers_of", "ancestors_of", "descendants_of", "children_of":
 		if _, ok := keys.ParseHex64(value); !ok {
 			return errors.New("want a capsule id of 64 lowercase hex digits")
-		} else if name == "capsule_id" {
+		} else if name == "capsule_id" || name == "signers_of" {
 			require(register.CapsuleKey(register.KeyCapsule, value), register.CapsuleKey(register.KeyCopy, value))
 		} else if q.relation != "" {
 			return fmt.Errorf("cannot be combined with %s", q.relation)
@@ -99,9 +115,13 @@ func (q *Query) set(name, value string) (err error) {
 		}
 		require(register.KeyOpen.Key(""))
 	case "since":
-		q.Since, err = parseTime(value)
+		q.effective.since, err = parseTime(value)
 	case "until":
-		q.Until, err = parseTime(value)
+		q.effective.until, err = parseTime(value)
+	case "logged_since":
+		q.logged.since, err = parseTime(value)
+	case "logged_until":
+		q.logged.until, err = parseTime(value)
 	case "order":
 		if q.Newest = value == "newest"; !q.Newest && value != "oldest" {
 			return errors.New("want oldest or newest")
@@ -122,13 +142,9 @@ func (q *Query) set(name, value string) (err error) {
 	return err
 }
 
-func parseTime(text string) (*int64, error) {
-	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return new(t.UnixMicro()), nil
-		}
-	}
-	return nil, errors.New("want a date (2026-12-31, in UTC) or an RFC 3339 time (2026-12-31T09:00:00Z)")
+func parseTime(text string) (*time.Time, error) {
+	t, err := wire.ParseTime(text)
+	return &t, err
 }
 
 const (

@@ -36,7 +36,7 @@ func (s Searcher) descendants(ctx context.Context, top *index.Record, cursor []u
 	view, next := s.Snapshot.Index(), resume(s.Reader, cursor)
 	if next.end == 0 {
 		// The reader's own newest entry, so that a cursor says nothing of other tenants.
-		if err := s.walk(ctx, &Query{Query: index.Query{Newest: true}}, func(r *index.Record, _ func() []uint64) bool {
+		if err := s.walk(ctx, &Query{Query: index.Query{Newest: true}, everySigner: true}, func(r *index.Record, _ func() []uint64) bool {
 			next.end = r.Position + 1
 			return false
 		}); err != nil {

@@ -29,6 +29,7 @@ type visitor func(r *index.Record, cursor func() []uint64) bool
 // Page returns one page of results. Entries are never moved or removed, so
 // paging neither skips nor repeats while the log grows.
 func (s Searcher) Page(ctx context.Context, q *Query) (page wire.Page, err error) {
+	page.Entries = []wire.Hit{}
 	var last []uint64 // set once the page is full
 	var hitErr error
 	size := 0
@@ -51,7 +52,11 @@ func (s Searcher) Page(ctx context.Context, q *Query) (page wire.Page, err error
 }
 
 func (s Searcher) walk(ctx context.Context, q *Query, visit visitor) error {
-	view, query := s.Snapshot.Index(), q.Query
+	view := s.Snapshot.Index()
+	query, err := s.withTimes(ctx, q)
+	if err != nil || query.To == 0 {
+		return err
+	}
 	if q.relation != "" {
 		relative, err := s.readable(view.Latest(ctx, q.relative))
 		if relative == nil {
@@ -66,22 +71,31 @@ func (s Searcher) walk(ctx context.Context, q *Query, visit visitor) error {
 		case "descendants_of":
 			return s.descendants(ctx, relative, q.cursor, matching)
 		}
-		query.All, query.From = slices.Insert(slices.Clone(query.All), 0, []index.Key{register.KeyParent.Number(relative.Position)}), relative.Position
+		query.All = slices.Insert(slices.Clone(query.All), 0, []index.Key{register.KeyParent.Number(relative.Position)})
+		query.From = max(query.From, relative.Position)
 	}
 	if keys := register.ReadableKeys(s.Reader); keys != nil {
 		query.All = append(slices.Clip(query.All), keys)
 	}
 	if q.cursor != nil && q.Newest {
-		if query.To = q.cursor[0]; query.To == 0 {
+		if query.To = min(query.To, q.cursor[0]); query.To == 0 {
 			return nil
 		}
 	} else if q.cursor != nil {
-		query.From = q.cursor[0] + 1
+		query.From = max(query.From, q.cursor[0]+1)
 	}
 	for r, err := range view.Scan(ctx, query) {
 		if err != nil {
 			return err
-		} else if register.CanRead(s.Reader, r) && !visit(r, func() []uint64 { return []uint64{r.Position} }) {
+		}
+		if !register.CanRead(s.Reader, r) {
+			continue
+		}
+		listed, err := s.standsForItsCapsule(ctx, q, r)
+		if err != nil {
+			return err
+		}
+		if listed && !visit(r, func() []uint64 { return []uint64{r.Position} }) {
 			break
 		}
 	}
@@ -111,11 +125,20 @@ func (s Searcher) Hit(ctx context.Context, r *index.Record) (wire.Hit, error) {
 	if err != nil {
 		return wire.Hit{}, err
 	}
-	hit := wire.Hit{
-		Index: r.Position, EntryID: log.EntryID(r), LoggedAt: head.Time, Summary: verify.Summarize(signed), Statement: signed.Encode(),
-		Open: r.Has(register.KeyOpen.Key("")) && !s.Snapshot.Index().IsClosed(r.Position),
+	hit := wire.Hit{Index: r.Position, EntryID: log.EntryID(r), LoggedAt: head.Time, Summary: verify.Summarize(signed), Statement: signed.Encode()}
+	hit.Times = verify.TimesOf(&hit.Fields, head.Time)
+	if hit.Kind != verify.KindCapsule {
+		return hit, nil
 	}
-	if r.Has(register.KeyRival.Key("")) {
+	if hit.OtherSigners, err = s.otherSigners(ctx, r); err != nil {
+		return wire.Hit{}, err
+	}
+	first, err := register.FirstStatement(ctx, s.Snapshot.Index(), r)
+	if err != nil {
+		return wire.Hit{}, err
+	}
+	hit.Open = hit.IsOpen() && !s.Snapshot.Index().IsClosed(first.Position)
+	if first.Has(register.KeyRival.Key("")) {
 		hit.Findings = []string{capsule.ConcurrentSupersedes().Code}
 	}
 	return hit, nil

@@ -67,7 +67,9 @@ func TestFilters(t *testing.T) {
 
 		check := func() {
 			for query, want := range map[string]string{
-				"capsule_id=" + open.ID():                                  "open open",
+				"capsule_id=" + open.ID():                                  "open",
+				"signers_of=" + open.ID():                                  "open open",
+				"issuer=registrar&open=true":                               "open",
 				"action_id=closed":                                         "closed closed closedconcurrent_supersedes",
 				"issuer=registrar":                                         "open",
 				"operator=":                                                "default",

@@ -3,7 +3,6 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/capsulelog/capsulelog/verify"
@@ -25,7 +24,18 @@ func Axes(r *verify.Report) []Axis {
 	if c == nil || !c.IsObject {
 		return nil
 	}
-	return []Axis{may(r, c), did(r, c), believed(r, c)}
+	axes := []Axis{may(r, c), did(r, c), believed(r, c)}
+	if !r.Void() {
+		return axes
+	}
+	answer := "NO ANSWER: the content cannot be matched to its id or its signature"
+	if r.Altered {
+		answer = "NO ANSWER: the file was altered"
+	}
+	for i, a := range axes {
+		axes[i] = Axis{Name: a.Name, Question: a.Question, Answer: answer, Tone: Bad}
+	}
+	return axes
 }
 
 func may(r *verify.Report, c *capsule.Capsule) Axis {
@@ -33,8 +43,14 @@ func may(r *verify.Report, c *capsule.Capsule) Axis {
 	switch {
 	case r.Checks[finding.PB1] == verify.Failed || r.Checks[finding.PB2] == verify.Failed:
 		a.Answer, a.Tone = "NOT PERMITTED by the authority that it names", Bad
+	case r.Passed(finding.PB1) && r.Authority != nil && !r.Authority.TimeProven:
+		a.Answer, a.Tone, a.Facts = "permitted, if its time is true: that is the agent's word", Notice, authorityFacts(r.Authority)
 	case r.Passed(finding.PB1):
 		a.Answer, a.Tone, a.Facts = "permitted", Good, authorityFacts(r.Authority)
+	case r.Findings.Has("authority_time_unproven"):
+		a.Answer, a.Tone = "not proven: it was logged after its authority expired", Notice
+	case r.Findings.Has("authority_holder_unproven"):
+		a.Answer, a.Tone = "not proven: nothing shows that the authority's holder made it", Notice
 	case c.Extension.AuthzRef != "":
 		a.Answer, a.Facts = "authority claimed, not checked", Facts("reference", c.Extension.AuthzRef)
 	}
@@ -45,13 +61,16 @@ func authorityFacts(a *verify.Authority) []Fact {
 	if a == nil {
 		return nil
 	}
-	bound := ""
+	bound, standing := "", ""
+	if a.Standing {
+		standing = "standing, for any number of actions"
+	}
 	if a.ActionHop != nil && *a.ActionHop == 0 {
 		bound = "hop 0, the root"
 	} else if a.ActionHop != nil {
 		bound = fmt.Sprintf("hop %d, below the root", *a.ActionHop)
 	}
-	return Facts("scopes", strings.Join(a.Scopes, ", "), "granted by", a.Root, "action set at", bound, "until", Time(a.ExpiresAt))
+	return Facts("authority", standing, "scopes", strings.Join(a.Scopes, ", "), "granted by", a.Root, "action set at", bound, "until", Time(a.ExpiresAt))
 }
 
 func did(r *verify.Report, c *capsule.Capsule) Axis {
@@ -59,8 +78,7 @@ func did(r *verify.Report, c *capsule.Capsule) Axis {
 	if c.Extension.DivergenceClass != "" {
 		a.Answer += " for " + c.Extension.DivergenceClass
 	}
-	failed := func(check finding.Check) bool { return r.Checks[check] == verify.Failed }
-	if slices.ContainsFunc([]finding.Check{finding.Class1, finding.Signature, finding.Issuer, finding.PB4}, failed) {
+	if r.Checks[finding.Class1] == verify.Failed || r.Checks[finding.PB4] == verify.Failed || r.Doubtful() {
 		a.Answer, a.Tone = "NOT CREDIBLE: claims "+a.Answer, Bad
 	}
 	decision := c.Decision
@@ -81,6 +99,8 @@ func believed(r *verify.Report, c *capsule.Capsule) Axis {
 		a.Answer, a.Tone = "quarantined input, which it does not deny", Notice
 	case r.Checks[finding.PB3] == verify.Failed:
 		a.Answer, a.Tone = "CONTRADICTED by the memory chain", Bad
+	case r.Derived.Belief == verify.BeliefClean && r.Findings.Has("quarantine_underclaim"):
+		a.Answer, a.Tone = "clean by its memory chain, though it claims otherwise", Notice
 	case r.Derived.Belief == verify.BeliefClean:
 		a.Answer, a.Tone = "clean", Good
 	case claimsClean:

@@ -25,9 +25,10 @@ var explained = []Check{
 	{Name: finding.Profile, Meaning: "It keeps the drafts' other rules"},
 	{Name: finding.Producer, Meaning: "Its envelope comes from a trusted producer"},
 	{Name: finding.Receipt, Meaning: "The receipt proves it is in the log"},
+	{Name: finding.Time, Meaning: "Its first receipt does not contradict its timestamp"},
 	{Name: finding.Witnesses, Meaning: "Witnesses cosigned that tree"},
 	{Name: finding.Provenance, Meaning: "The provenance extension is well formed"},
-	{Name: finding.PB1, Meaning: "A delegation covers this action"},
+	{Name: finding.PB1, Meaning: "A delegation covers this action and its signer"},
 	{Name: finding.PB2, Meaning: "Its two authority references agree"},
 	{Name: finding.PB3, Meaning: "The memory chain backs its claim"},
 	{Name: finding.PB4, Meaning: "No divergence on an executed action"},
@@ -35,6 +36,7 @@ var explained = []Check{
 	{Name: finding.Memory, Meaning: "The digests lead to the root"},
 	{Name: finding.Delegation, Meaning: "Every hop is signed, pinned and no wider"},
 	{Name: finding.Policy, Meaning: "The policy is well formed"},
+	{Name: finding.LogStatement, Meaning: "The log's own statement is well formed"},
 	{Name: finding.Outcome, Meaning: "The outcome is strict JSON"},
 	{Name: finding.Ledger, Meaning: "The checkpoint is consistent"},
 	{Name: finding.Trace, Meaning: "The TRACE records hold"},
@@ -56,7 +58,7 @@ func CheckNames() (names []string) {
 func Checks(r *verify.Report) (checks []Check) {
 	statuses := maps.Clone(r.Checks)
 	if r.Content.Capsule == nil {
-		for _, name := range []finding.Check{finding.Class1, finding.Profile, finding.PB1, finding.PB2, finding.PB3, finding.PB4, finding.MemoryReceipt} {
+		for _, name := range []finding.Check{finding.Class1, finding.Profile, finding.Time, finding.PB1, finding.PB2, finding.PB3, finding.PB4, finding.MemoryReceipt} {
 			if statuses[name] == verify.NotRun {
 				delete(statuses, name)
 			}

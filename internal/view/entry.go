@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 	"time"
 
@@ -28,6 +29,23 @@ type Entry struct {
 	Path             *Path
 	// Chain is for the caller to fill in: ancestors, this capsule, its children.
 	Chain []Relative
+	// Signers is also the caller's: every statement of the capsule, if it has several.
+	Signers []Signer
+}
+
+// Signer is one statement of a capsule. Source says where it was found.
+type Signer struct{ Issuer, Key, Source, Logged, Link string }
+
+// SignerOf returns the line for a statement's report.
+func SignerOf(source, link string, r *verify.Report) Signer {
+	s := Signer{Issuer: "no signature was checked", Source: source, Link: link}
+	if r.Signer != nil {
+		s.Issuer, s.Key = r.Signer.Issuer, r.Signer.Key.String()
+	}
+	if r.Log != nil {
+		s.Logged = Time(r.Log.Time)
+	}
+	return s
 }
 
 // Hop is one step of a delegation chain.
@@ -40,6 +58,7 @@ type Relative struct {
 	Relation, Time    string
 	Verdict           string
 	Tone              Tone
+	Marks             []string
 }
 
 // The roles in a chain.
@@ -78,6 +97,8 @@ func heading(r *verify.Report) (kind, title string) {
 		return "Delegation", "Authority for " + c.Chain.Last().Subject
 	case c.Ledger != nil:
 		return "Ledger checkpoint", c.Ledger.ID
+	case c.Log != nil:
+		return "Log statement", fmt.Sprintf("Admission rules %d", c.Log.Rules)
 	case c.Policy != nil:
 		return "Policy", c.Policy.Origin
 	case r.Statement != nil && verify.KindOf(r.ContentType) == verify.KindOutcome:
@@ -95,6 +116,8 @@ func heading(r *verify.Report) (kind, title string) {
 // meaning spells out Verdict for someone who has not read the drafts.
 func meaning(r *verify.Report) string {
 	switch {
+	case r.Altered:
+		return alteredMeaning
 	case !r.OK:
 		return "At least one check failed. Do not rely on it; the findings say why."
 	case r.Derived.Misbehaviour != "":

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/capsule"
 )
 
@@ -30,7 +31,7 @@ func familyOf(reports []Named) family {
 func (f family) capsule(i int) *capsule.Capsule { return f.reports[i].Report.Content.Capsule }
 
 func (f family) relative(role string, i int) Relative {
-	return RelativeOf(role, anchor(i), f.capsule(i).Fields)
+	return relativeIn(role, anchor(i), f.reports[i].Report)
 }
 
 // chain returns nil for what has neither a parent nor children.
@@ -51,7 +52,7 @@ func (f family) chain(i int) (chain []Relative) {
 		chain, id = append(chain, f.relative(Ancestor, parent)), f.capsule(parent).Parent
 	}
 	slices.Reverse(chain)
-	chain = append(chain, RelativeOf(Self, "", self.Fields))
+	chain = append(chain, relativeIn(Self, "", f.reports[i].Report))
 	for n, child := range f.children[self.ID] {
 		if n == maxRelatives {
 			return append(chain, Relative{Role: Child, Title: "More children"})
@@ -61,8 +62,18 @@ func (f family) chain(i int) (chain []Relative) {
 	return chain
 }
 
+func relativeIn(role, link string, r *verify.Report) Relative {
+	c := r.Content.Capsule
+	var times verify.Times
+	if r.Times != nil {
+		times = *r.Times
+	} else {
+		times.Effective, _ = c.Time()
+	}
+	return RelativeOf(role, link, c.Fields, times)
+}
+
 // RelativeOf returns a capsule's line in a chain.
-func RelativeOf(role, link string, c capsule.Fields) Relative {
-	at, _ := c.Time()
-	return Relative{role, c.ActionID, link, c.Relation, Time(at), cmp.Or(c.VerdictClass, "no verdict"), VerdictTone(c.VerdictClass)}
+func RelativeOf(role, link string, c capsule.Fields, times verify.Times) Relative {
+	return Relative{role, c.ActionID, link, c.Relation, Time(times.Effective), cmp.Or(c.VerdictClass, "no verdict"), VerdictTone(c.VerdictClass), timeMarks(times)}
 }

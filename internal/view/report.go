@@ -8,6 +8,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/capsulelog/capsulelog/internal/input"
@@ -49,7 +50,7 @@ type reportPage struct {
 	Headline          string
 	Tone              Tone
 	Total, Unreadable int
-	Skipped           int
+	Skipped, Repeats  int
 	FirstSkipped      []input.Skipped
 	Tally             []verdictCount
 	Listed            []listedResult
@@ -73,8 +74,11 @@ type listedResult struct {
 // number of inputs that gave no report, and skipped is what was never read.
 func WriteReport(w io.Writer, reports []Named, logKeys []*receipts.LogKey, unreadable int, skipped ...input.Skipped) error {
 	hash := sha256.Sum256([]byte(Stylesheet))
+	inputs := len(reports)
+	reports, several := oncePerCapsule(reports)
 	page := reportPage{
-		Style: template.CSS(Stylesheet), StyleHash: base64.StdEncoding.EncodeToString(hash[:]), Written: time.Now(),
+		Repeats: inputs - len(reports),
+		Style:   template.CSS(Stylesheet), StyleHash: base64.StdEncoding.EncodeToString(hash[:]), Written: time.Now(),
 		Total: len(reports), Unreadable: unreadable, Unlisted: max(len(reports)-maxListed, 0),
 		Skipped: len(skipped), FirstSkipped: skipped[:min(len(skipped), maxSkipped)],
 	}
@@ -91,9 +95,17 @@ func WriteReport(w io.Writer, reports []Named, logKeys []*receipts.LogKey, unrea
 			gravest, _ := Findings(named.Report, 1)
 			row.Why = gravest[0].Code
 		}
+		if times := named.Report.Times; times != nil && times.Late {
+			row.Why = strings.TrimSpace(row.Why + " logged_late")
+		}
 		if page.Listed = append(page.Listed, row); i < maxInFull {
 			entry := EntryOf(named.Name, named.Report)
 			entry.Chain = family.chain(i)
+			if action, ok := named.Report.Action(); ok {
+				for _, other := range several[action][:min(len(several[action]), maxInFull)] {
+					entry.Signers = append(entry.Signers, SignerOf(other.Name, "", other.Report))
+				}
+			}
 			page.Entries = append(page.Entries, entry)
 		}
 	}

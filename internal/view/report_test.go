@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"html"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -66,7 +67,9 @@ func TestLargeReportPutsFailuresFirst(t *testing.T) {
 	valid := verified(t, "valid.json", fixture.Capsule("a").Sealed())
 	reports := make([]Named, 50_000)
 	for i := range reports {
-		reports[i] = valid
+		other := *valid.Report
+		other.CapsuleID = new(fixture.Digest(strconv.Itoa(i)))
+		reports[i] = Named{valid.Name, &other}
 	}
 	page := reportOf(t, 0, append(reports, verified(t, "last.json", fixture.Capsule("b").With("capsule_id", fixture.Digest("b")).JSON()))...)
 	contains(t, page, "1 of 50,001 failed", "<dd>50,000</dd>", `href="#result-0"><bdi>last.json`, "capsule_id_mismatch", "The last 48,001 are counted above")

@@ -2,8 +2,6 @@
 package view
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +24,8 @@ const (
 // Verdict returns a report's outcome in a word or two.
 func Verdict(r *verify.Report) (string, Tone) {
 	switch {
+	case r.Altered:
+		return "failed, altered", Bad
 	case !r.OK:
 		return "failed", Bad
 	case r.Derived.Misbehaviour == verify.Fork:
@@ -79,35 +79,4 @@ func Time(t time.Time) string {
 		return ""
 	}
 	return t.UTC().Format("2006-01-02 15:04:05 UTC")
-}
-
-// Details returns what a report is about.
-func Details(r *verify.Report) (list []Fact) {
-	switch content := r.Content; {
-	case content.Capsule != nil && content.Capsule.IsObject:
-		c := content.Capsule
-		list = Facts("capsule", c.ID, "action", c.ActionID, "agent", c.Developer, "operator", cmp.Or(c.Operator, "(empty)"), "time", c.Timestamp,
-			"parent", c.Parent, "relation", c.Relation)
-	case content.MemoryRoot != nil:
-		m := content.MemoryRoot
-		list = Facts("domain", m.Domain, "seq", fmt.Sprint(m.Seq), "root", m.ChainRoot.String())
-	case content.Chain != nil:
-		last := content.Chain.Last()
-		list = append(Facts("authz_ref", content.Chain.Ref(), "holder", last.Subject, "action", last.ActionID), authorityFacts(r.Authority)...)
-	case content.Ledger != nil:
-		list = Facts("ledger", content.Ledger.ID, "nodes", fmt.Sprint(content.Ledger.Tree.Size), "root", content.Ledger.Tree.Root.String())
-	case r.Statement != nil:
-		list = Facts("type", r.ContentType, "subject", r.Statement.Subject)
-	default:
-		list = Facts("verdict", r.Derived.TraceVerdict)
-	}
-	if s := r.Signer; s != nil && r.Passed(finding.Issuer) {
-		list = append(list, Fact{"signer", s.Issuer + " (" + strings.ReplaceAll(s.Method, "_", " ") + ")"})
-	} else if s != nil {
-		list = append(list, Fact{"signer", s.Issuer + " (the key's own word)"})
-	}
-	if l := r.Log; l != nil {
-		list = append(list, Fact{"logged", strings.TrimSuffix(fmt.Sprintf("entry %d of %s, %s", l.Index, cmp.Or(l.Origin, "a trusted log"), Time(l.Time)), ", ")})
-	}
-	return list
 }

@@ -14,12 +14,9 @@ import (
 	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/log"
-	"github.com/capsulelog/capsulelog/receipts"
-	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
-	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/wire"
 )
 
@@ -38,9 +35,6 @@ type entryPage struct {
 	NamesMemory bool
 	Payload     string // already inert
 }
-
-// evidence is an entry as a file for logctl verify.
-type evidence struct{ Name, Page, Flag, About string }
 
 func entryLink(id log.Hash) string { return "/ui/entries/" + id.String() }
 
@@ -78,20 +72,25 @@ func (v *visit) entry() error {
 	if err != nil {
 		return err
 	}
-	verifier, others, err := v.verifierFor(ctx, hit)
+	found, err := v.gather(ctx, hit)
 	if err != nil {
 		return err
 	}
-	report := verifier.Statement(ctx, hit.Statement)
+	report := found.verifier.Statement(ctx, hit.Statement)
 	// A verifier notes that it cannot look a parent up. The log did, on admission.
 	report.Findings = slices.DeleteFunc(report.Findings, func(f finding.Finding) bool { return f.Code == "chain_check_store_level" })
 	body := entryPage{
-		Entry: view.EntryOf(fmt.Sprintf("entry %d", hit.Index), report), Hit: hit, Others: others, Payload: payloadOf(report),
+		Entry: view.EntryOf(fmt.Sprintf("entry %d", hit.Index), report), Hit: hit, Others: found.files, Payload: payloadOf(report),
 		File: evidence{Name: fileName(hit.Kind, hit.Index), Page: entryLink(hit.EntryID)},
 	}
-	command := []string{"logctl verify --log-key log.vkey"}
-	for _, other := range others {
-		command = append(command, other.Flag+" "+other.Name)
+	body.Signers = found.signers
+	command, inputs := []string{"logctl verify --log-key log.vkey"}, []string{body.File.Name}
+	for _, other := range found.files {
+		if other.Flag == "" {
+			inputs = append(inputs, other.Name)
+		} else {
+			command = append(command, other.Flag+" "+other.Name)
+		}
 	}
 	if hit.Kind == verify.KindCapsule {
 		command, body.NamesMemory = append(command, "--require anchored"), hit.MemoryRoot != keys.Digest{}
@@ -99,52 +98,8 @@ func (v *visit) entry() error {
 			return err
 		}
 	}
-	body.Command = strings.Join(append(command, body.File.Name), " ")
+	body.Command = strings.Join(append(command, inputs...), " ")
 	return render(v, http.StatusOK, "entry-page.html", body.Title, body)
-}
-
-// verifierFor returns a verifier that trusts the policy that admitted an entry
-// and has whatever evidence the reader may read, and that evidence as files.
-func (v *visit) verifierFor(ctx context.Context, hit wire.Hit) (*verify.Verifier, []evidence, error) {
-	admitting, err := v.registrar.PolicyAt(ctx, v.Snapshot, hit.Index)
-	if err != nil {
-		return nil, nil, err
-	}
-	verifier := &verify.Verifier{LogKeys: []*receipts.LogKey{v.registrar.Log.Key()}}
-	files := []evidence{{fileName(verify.KindPolicy, admitting.Position), entryLink(admitting.ID), "--trust", "the policy that admitted it"}}
-	if hit.Kind == verify.KindCapsule && hit.AuthzRef != "" {
-		found, err := v.lookUp(ctx, url.Values{"authz_ref": {hit.AuthzRef}, "kind": {verify.KindDelegation}, "limit": {"1"}})
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, chain := range found.Entries {
-			s, err := statement.Parse(chain.Statement)
-			if err != nil {
-				return nil, nil, err
-			} else if content := verify.ReadContent(s); content.Chain != nil {
-				verifier.Chains = append(verifier.Chains, content.Chain)
-				files = append(files, evidence{fileName(chain.Kind, chain.Index), entryLink(chain.EntryID), "--chain", "the delegation that it names"})
-			}
-		}
-	}
-	if hit.Kind == verify.KindCapsule && hit.MemoryRoot != (keys.Digest{}) {
-		found, err := v.lookUp(ctx, url.Values{"memory_root": {hit.MemoryRoot.String()}, "kind": {verify.KindMemoryRoot}, "limit": {"1"}})
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, root := range found.Entries {
-			// The root may have come under another policy than the capsule.
-			var rootPolicy *register.InForce
-			if rootPolicy, err = v.registrar.PolicyAt(ctx, v.Snapshot, root.Index); err != nil {
-				return nil, nil, err
-			}
-			verifier.Trust.SetPolicy(rootPolicy.Policy)
-			verifier.AddMemoryReceipt(ctx, root.Statement)
-			files = append(files, evidence{fileName(root.Kind, root.Index), entryLink(root.EntryID), "--memory-receipt", "the memory root that it names"})
-		}
-	}
-	verifier.Trust.SetPolicy(admitting.Policy)
-	return verifier, files, nil
 }
 
 func (v *visit) lookUp(ctx context.Context, filters url.Values) (wire.Page, error) {
@@ -161,7 +116,7 @@ func (v *visit) chainOf(ctx context.Context, self wire.Hit) (chain []view.Relati
 	relatives := func(role, relation, more string) (wire.Page, error) {
 		page, err := v.lookUp(ctx, url.Values{relation: {self.ID}, "limit": {maxRelatives}})
 		for _, hit := range page.Entries {
-			chain = append(chain, view.RelativeOf(role, entryLink(hit.EntryID), hit.Fields))
+			chain = append(chain, view.RelativeOf(role, entryLink(hit.EntryID), hit.Fields, hit.Times))
 		}
 		if page.Next != "" {
 			chain = append(chain, view.Relative{Role: role, Title: more, Link: "/ui/search?" + relation + "=" + self.ID})
@@ -180,7 +135,7 @@ func (v *visit) chainOf(ctx context.Context, self wire.Hit) (chain []view.Relati
 		chain = append(chain, view.Relative{Role: view.Ancestor, Title: "A parent that you may not read"})
 	}
 	slices.Reverse(chain)
-	chain = append(chain, view.RelativeOf(view.Self, "", self.Fields))
+	chain = append(chain, view.RelativeOf(view.Self, "", self.Fields, self.Times))
 	if _, err := relatives(view.Child, "children_of", "All children"); err != nil || len(chain) == 1 {
 		return nil, err
 	}

@@ -51,10 +51,12 @@ var (
 		folded: []field{
 			{Name: "kind", Label: "Kind", Choices: view.Facts(
 				"capsule", verify.KindCapsule, "outcome", verify.KindOutcome, "memory root", verify.KindMemoryRoot, "delegation", verify.KindDelegation,
-				"ledger checkpoint", verify.KindLedger, "policy", verify.KindPolicy, "other", verify.KindOther)},
+				"ledger checkpoint", verify.KindLedger, "policy", verify.KindPolicy, "log statement", verify.KindLog, "other", verify.KindOther)},
+			{Name: "logged_since", Label: "Logged since (UTC)", Hint: "YYYY-MM-DD"}, {Name: "logged_until", Label: "Logged before (UTC)", Hint: "YYYY-MM-DD"},
 			{Name: "effect_status", Label: "Effect status"}, {Name: "issuer", Label: "Issuer"}, {Name: "capsule_id", Label: "Capsule id"},
 			{Name: "children_of", Label: "Children of", Hint: "capsule id"}, {Name: "ancestors_of", Label: "Ancestors of", Hint: "capsule id"},
-			{Name: "descendants_of", Label: "Descendants of", Hint: "capsule id"}, domainField, {Name: "memory_root", Label: "Memory root"},
+			{Name: "descendants_of", Label: "Descendants of", Hint: "capsule id"}, {Name: "signers_of", Label: "Signers of", Hint: "capsule id"},
+			domainField, {Name: "memory_root", Label: "Memory root"},
 			{Name: "authz_ref", Label: "Delegation", Hint: "sha256:…"},
 			{Name: "order", Label: "Order", Choices: view.Facts("newest first", "newest", "oldest first", "oldest")},
 			{Name: "limit", Label: "Rows a page", Hint: "50"},
@@ -138,17 +140,20 @@ func filled(fields []field, filters url.Values) []field {
 func rowsOf(hits []wire.Hit) []row {
 	rows, day := make([]row, len(hits)), ""
 	for i, hit := range hits {
-		at, ok := hit.Time()
-		if !ok {
-			at = hit.LoggedAt
-		}
+		at := hit.Effective
 		rows[i] = row{Row: view.RowOf(hit), Link: entryLink(hit.EntryID), Clock: at.UTC().Format(time.TimeOnly), Age: age(time.Since(hit.LoggedAt))}
-		if thumbprint, ok := strings.CutPrefix(rows[i].Agent, keys.ThumbprintURN); ok {
-			rows[i].Agent = "key " + view.Clip(thumbprint, 12)
-		}
+		rows[i].Agent, rows[i].Signer = shortName(rows[i].Agent), shortName(rows[i].Signer)
 		if date := at.UTC().Format("Monday 2 January 2006"); date != day {
 			rows[i].Day, day = date, date
 		}
 	}
 	return rows
+}
+
+// shortName abbreviates the iss of a key that gave no name.
+func shortName(issuer string) string {
+	if thumbprint, ok := strings.CutPrefix(issuer, keys.ThumbprintURN); ok {
+		return "key " + view.Clip(thumbprint, 12)
+	}
+	return issuer
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
 // Anyone may ask for the policy's pages, so their cost must not grow with it.
@@ -22,6 +23,7 @@ const (
 
 type policyPage struct {
 	Position       uint64
+	Rules          int
 	Roles          []roleCount
 	Grants         []grant
 	Total          int
@@ -56,7 +58,7 @@ func (v *visit) policyInForce() error {
 
 // describePolicy counts every role, and lists the grants in [from, to).
 func describePolicy(p *register.InForce, from, to int) policyPage {
-	page := policyPage{Position: p.Position}
+	page := policyPage{Position: p.Position, Rules: p.Version}
 	held := func(key *keys.Public, rights ...string) grant {
 		return grant{Holder: key.Thumbprint.String(), Revoked: p.IsRevoked(key.Thumbprint), Rights: view.Facts(rights...)}
 	}
@@ -73,8 +75,11 @@ func describePolicy(p *register.InForce, from, to int) policyPage {
 	add("issuer", len(p.Issuers), func(i int) grant {
 		issuer := &p.Issuers[i]
 		rights := []string{
-			"signs as", names(issuer.Patterns), "writes for", names(issuer.Operators), "cites", names(issuer.Cite),
+			"signs as", names(issuer.Patterns), "agents", agents(issuer), "writes for", names(issuer.Operators), "cites", names(issuer.Cite),
 			"memory", names(issuer.MemoryDomains), "types", names(issuer.ContentTypes), "ledgers", names(issuer.Ledgers),
+		}
+		for _, old := range issuer.Replaces[:min(len(issuer.Replaces), maxNames)] {
+			rights = append(rights, "replaces", old.String())
 		}
 		if issuer.RateLimit > 0 {
 			rights = append(rights, "rate", view.Count(issuer.RateLimit)+" a second")
@@ -95,6 +100,13 @@ func describePolicy(p *register.InForce, from, to int) policyPage {
 	add("opaque domain", len(p.OpaqueDomains), func(i int) grant { return grant{Holder: p.OpaqueDomains[i]} })
 	add("revoked key", len(p.Revoked), func(i int) grant { return grant{Holder: p.Revoked[i].String(), Revoked: true} })
 	return page
+}
+
+func agents(grant *policy.Issuer) string {
+	if len(grant.Developers) == 0 && len(grant.Operators) > 0 && len(grant.Patterns) > 0 {
+		return "any, on its own word"
+	}
+	return names(grant.Developers)
 }
 
 // names lists the first few of a list.

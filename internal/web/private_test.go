@@ -113,11 +113,11 @@ func TestEntryPage(t *testing.T) {
 		"Was it permitted? permitted", "granted by finance.acme.example", "What was done? executed", "Was the belief clean? claimed clean, not checked",
 		"issuer passed", "pb1 passed", "pb3 not run", "memory_receipt passed", "0 failed", "this entry, 7", "signed root of",
 		"pay-invoice-4417 ancestor", "reconcile-invoice-4417 child", `"action_id": "pay-invoice-4417"`,
-		"logctl verify --log-key log.vkey --trust policy-3.cose --chain delegation-4.cose --memory-receipt memory-root-5.cose --require anchored capsule-7.cose",
+		"logctl verify --log-key log.vkey --trust policy-3.cose --trust policy-10.cose --chain delegation-4.cose --memory-receipt memory-root-5.cose --require anchored capsule-7.cose",
 	).lacks("Still open")
 	links := page.all(`<li><a href="([^"]*/statement)" download>`)
-	if len(links) != 4 {
-		t.Fatalf("want four files, got %v", links)
+	if len(links) != 5 {
+		t.Fatalf("want five files, got %v", links)
 	}
 	for _, link := range links {
 		file := v.get(200, link)

@@ -133,7 +133,7 @@ func newPayment(t *testing.T, l *testlog.Log) payment {
 	day := time.Date(2026, 12, 1, 0, 0, 0, 0, time.UTC)
 	chain := fixture.Must(delegation.Extend(nil, officer, delegation.Hop{
 		Issuer: "finance.acme.example", Subject: fixture.Developer, Confirmation: delegation.Confirmation{Key: p.agent.Signer.Public},
-		Scopes: []string{"send_payment"}, IssuedAt: day.Unix(), ExpiresAt: day.AddDate(0, 0, 1).Unix(), ActionID: "pay-invoice-4417",
+		Scopes: []string{"send_payment"}, IssuedAt: day.Unix(), ExpiresAt: time.Now().AddDate(0, 0, 1).Unix(), ActionID: "pay-invoice-4417",
 	}))
 	fixture.Must(p.memory.Append(memory.Entry{Kind: memory.Write, SourceClass: "erp", ContentDigest: fixture.Digest("invoice")}))
 	fixture.Must(p.memory.Append(memory.Entry{Kind: memory.Decision, ActionID: "pay-invoice-4417", InfluencedBy: []uint64{1}}))

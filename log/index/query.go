@@ -59,30 +59,40 @@ type Query struct {
 	From, To uint64
 	// Since and Until bound the time. Until is exclusive.
 	Since, Until *int64
-	Unclosed     bool
-	Newest       bool // newest first
+	// UntilFrom exempts the records before this position from Until.
+	UntilFrom uint64
+	Unclosed  bool
+	Newest    bool // newest first
 }
 
-func (q *Query) timeRange() (since, until int64) {
+// timeRange returns the bounds on the time of the record at a position.
+func (q *Query) timeRange(position uint64) (since, until int64) {
 	since, until = math.MinInt64, math.MaxInt64
 	if q.Since != nil {
 		since = *q.Since
 	}
-	if q.Until != nil {
+	if q.Until != nil && position >= q.UntilFrom {
 		until = *q.Until
 	}
 	return since, until
 }
 
-// Matches applies everything in a query but its bounds on the position.
+func (q *Query) inTime(position uint64, time int64) bool {
+	since, until := q.timeRange(position)
+	return since <= time && time < until
+}
+
+// Matches reports whether a query selects a record.
 func (v View) Matches(q *Query, r *Record) bool {
+	if r.Position < q.From || q.To != 0 && r.Position >= q.To {
+		return false
+	}
 	for _, anyOf := range q.All {
 		if !slices.ContainsFunc(anyOf, r.Has) {
 			return false
 		}
 	}
-	since, until := q.timeRange()
-	return since <= r.Time && r.Time < until && (!q.Unclosed || !v.IsClosed(r.Position))
+	return q.inTime(r.Position, r.Time) && (!q.Unclosed || !v.IsClosed(r.Position))
 }
 
 // Latest returns the newest record with a key, or nil.
@@ -171,8 +181,7 @@ func (v View) scanPart(ctx context.Context, q *Query, hashes [][]uint64, p part,
 			return true
 		}
 	}
-	since, until := q.timeRange()
-	if !p.overlaps(since, until) {
+	if !p.overlaps(q.timeRange(from)) {
 		return true
 	}
 	start := p.start()
@@ -190,7 +199,7 @@ func (v View) scanPart(ctx context.Context, q *Query, hashes [][]uint64, p part,
 			i = len(offsets) - 1 - i
 		}
 		offset := offsets[i]
-		if times != nil && (times[offset] < since || times[offset] >= until) || q.Unclosed && v.IsClosed(start+uint64(offset)) {
+		if times != nil && !q.inTime(start+uint64(offset), times[offset]) || q.Unclosed && v.IsClosed(start+uint64(offset)) {
 			continue
 		} else if !yield(start+uint64(offset), nil) {
 			return false

@@ -58,6 +58,16 @@ func (r *Record) Value(kind Kind) (string, bool) {
 	return "", false
 }
 
+// Values returns the values of all keys of a kind.
+func (r *Record) Values(kind Kind) (values []string) {
+	for _, key := range r.Keys {
+		if Kind(key[0]) == kind {
+			values = append(values, string(key[1:]))
+		}
+	}
+	return values
+}
+
 // Number returns the value of a key made by Kind.Number.
 func (r *Record) Number(kind Kind) (uint64, bool) {
 	value, ok := r.Value(kind)

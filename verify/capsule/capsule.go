@@ -61,9 +61,11 @@ type Capsule struct {
 	Recomputed string // the id of the content; "" if it could not be computed
 	// Document tells apart the documents that share a format 2 id. It is zero
 	// for format 4, whose id covers everything but the local signature.
-	Document  [32]byte
-	Modes     Modes
-	Extension Extension
+	Document [32]byte
+	Modes    Modes
+	// RequestDigest and ResponseDigest are the effect's, or "".
+	RequestDigest, ResponseDigest string
+	Extension                     Extension
 
 	// Class1 holds the findings of Class 1. CheckStore adds the store-level ones.
 	Class1 finding.List
@@ -97,6 +99,7 @@ func CheckValue(doc *jcs.Value) *Capsule {
 		k.Class1.Fail("1", "not_an_object", "a capsule must be a JSON object")
 		return k.Capsule
 	}
+	k.RequestDigest, k.ResponseDigest = k.effect.Get("request_digest").Str(), k.effect.Get("response_digest").Str()
 	k.deriveModes()
 	k.class1()
 	k.profile()
@@ -182,6 +185,11 @@ func (f *Fields) Time() (time.Time, bool) {
 	}
 	t, err := time.Parse(time.RFC3339Nano, text)
 	return t, err == nil
+}
+
+// Dispatches reports whether the action went ahead, by its effect or its verdict.
+func (c *Capsule) Dispatches() bool {
+	return c.Modes.Effect != NotApplicable || c.VerdictClass == "executed"
 }
 
 // IsOpen reports whether the verdict leaves the action waiting for a closure.

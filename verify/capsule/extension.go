@@ -20,6 +20,8 @@ type Extension struct {
 	MemoryRoot         *keys.Digest
 	QuarantineAttested *bool // true: nothing quarantined influenced the decision
 	DivergenceClass    string
+	// HasTwoReferences is set when disposition.authority stands beside authz_ref.
+	HasTwoReferences bool
 }
 
 // extension reads the extension and runs PB-2 and PB-4, which need no evidence.
@@ -68,7 +70,9 @@ func (k *checker) extension() {
 		malformed("the capsule gives two different divergence classes")
 	}
 
-	if authority := k.disposition.Get("authority"); authority.IsSet() && e.AuthzRef != "" && authority.Str() != e.AuthzRef {
+	authority := k.disposition.Get("authority")
+	e.HasTwoReferences = authority.IsSet() && e.AuthzRef != ""
+	if e.HasTwoReferences && authority.Str() != e.AuthzRef {
 		k.Profile.Fail(finding.PB2, "authority_mismatch", "disposition.authority and authz_ref differ")
 	}
 	executed := k.VerdictClass == "executed" || k.VerdictClass == "" && k.Modes.Effect != NotApplicable

@@ -3,6 +3,7 @@
 package delegation
 
 import (
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"slices"
@@ -51,6 +52,24 @@ func (c *Chain) Last() *Hop { return &c.Hops[len(c.Hops)-1] }
 
 // Ref returns the authz_ref by which a capsule names the chain.
 func (c *Chain) Ref() string { return c.ref }
+
+// ActionHop returns the index of the hop that bound the chain to one action, or
+// -1 for a standing authority.
+func (c *Chain) ActionHop() int {
+	return slices.IndexFunc(c.Hops, func(h Hop) bool { return h.ActionID != "" })
+}
+
+// Keys returns the thumbprints of the root's key and of each subject's.
+func (c *Chain) Keys() []keys.Digest {
+	thumbprints := []keys.Digest{c.Hops[0].IssuerKey}
+	for _, hop := range c.Hops {
+		thumbprints = append(thumbprints, hop.Confirmation.Key.Thumbprint)
+	}
+	return thumbprints
+}
+
+// ContentID identifies what a hop's issuer signed, whichever valid signature it carries.
+func (h *Hop) ContentID() [32]byte { return sha256.Sum256(h.signed) }
 
 // Encode returns the chain as canonical JSON.
 func (c *Chain) Encode() ([]byte, error) { return c.doc.Canonical() }

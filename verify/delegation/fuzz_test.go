@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
-	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/delegation"
 	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
 func FuzzDelegation(f *testing.F) {
@@ -31,7 +31,7 @@ func FuzzDelegation(f *testing.F) {
 		if err != nil || again.Ref() != chain.Ref() {
 			t.Fatalf("the canonical form is another chain: %v", err)
 		}
-		if _, findings := chain.Verify(new(verify.Trust)); findings.Err() == nil {
+		if _, findings := chain.Verify(new(policy.Policy)); findings.Err() == nil {
 			t.Fatal("a chain passed with no key pinned")
 		}
 	})

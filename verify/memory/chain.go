@@ -6,7 +6,9 @@
 package memory
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"slices"
 
 	"github.com/capsulelog/capsulelog/verify/keys"
 )
@@ -28,10 +30,14 @@ const (
 	quarantined
 )
 
-// decision records how many quarantined writes influenced it, at its time.
-type decision struct {
-	seq     uint64
-	tainted int
+// Belief is what stood behind a decision, at its time.
+type Belief struct {
+	Seq         uint64 // of the decision
+	Writes      int
+	Quarantined int // how many of the writes
+	// Unnamed marks a decision with no action_id. It belongs to the capsule
+	// whose memory_chain_root is the root right after it.
+	Unnamed bool
 }
 
 // Chain is a replayed chain. It keeps digests and states, not entries.
@@ -42,12 +48,12 @@ type Chain struct {
 	roots     []keys.Digest // after entry i+1
 	seqOfRoot map[keys.Digest]uint64
 	states    []writeState
-	decisions map[string][]decision
+	decisions map[string][]Belief // by action id, in order; the unnamed ones under ""
 }
 
 // NewChain returns an empty chain.
 func NewChain(domain string) *Chain {
-	return &Chain{Domain: domain, seqOfRoot: map[keys.Digest]uint64{}, decisions: map[string][]decision{}}
+	return &Chain{Domain: domain, seqOfRoot: map[keys.Digest]uint64{}, decisions: map[string][]Belief{}}
 }
 
 // Append adds an entry, filling in its seq and salt, and returns the line for
@@ -85,10 +91,10 @@ func (c *Chain) apply(e *Entry, digest keys.Digest) error {
 	case Release:
 		c.states[e.Write-1] = trusted
 	case Decision:
-		d := decision{seq: e.Seq}
+		d := Belief{Seq: e.Seq, Writes: len(e.InfluencedBy), Unnamed: e.ActionID == ""}
 		for _, write := range e.InfluencedBy {
 			if c.states[write-1] == quarantined {
-				d.tainted++
+				d.Quarantined++
 			}
 		}
 		c.decisions[e.ActionID] = append(c.decisions[e.ActionID], d)
@@ -119,14 +125,18 @@ func (c *Chain) Reaches(root keys.Digest) (seq uint64, ok bool) {
 	return seq, ok
 }
 
-// Influence looks among the first seq entries for the decisions about an
-// action. It returns their number, and how many of the writes that influenced
-// the last one were quarantined at that moment.
-func (c *Chain) Influence(actionID string, seq uint64) (decisions, tainted int) {
-	for _, d := range c.decisions[actionID] {
-		if d.seq <= seq {
-			decisions, tainted = decisions+1, d.tainted
-		}
+// Decisions returns those that belong to an action whose capsule names the root at seq.
+func (c *Chain) Decisions(actionID string, seq uint64) []Belief {
+	bySeq := func(d Belief, seq uint64) int { return cmp.Compare(d.Seq, seq) }
+	var found []Belief
+	if actionID != "" {
+		named := c.decisions[actionID]
+		end, _ := slices.BinarySearchFunc(named, seq+1, bySeq)
+		found = slices.Clip(named[:end])
 	}
-	return decisions, tainted
+	unnamed := c.decisions[""]
+	if i, ok := slices.BinarySearchFunc(unnamed, seq, bySeq); ok {
+		found = append(found, unnamed[i])
+	}
+	return found
 }

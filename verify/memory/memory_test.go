@@ -139,8 +139,8 @@ func TestChainAndFileAgreeWithAModel(t *testing.T) {
 	}
 	for _, c := range []*memory.Chain{chain, fixture.Must(memory.Replay(bytes.NewReader(fixture.Must(os.ReadFile(path)))))} {
 		for action, want := range wantTainted {
-			if decisions, tainted := c.Influence(action, c.Seq()); decisions != 1 || tainted != want {
-				t.Errorf("%s: %d decisions and %d tainted writes, want 1 and %d", action, decisions, tainted, want)
+			if decisions := c.Decisions(action, c.Seq()); len(decisions) != 1 || decisions[0].Quarantined != want {
+				t.Fatalf("%s: the decisions are %+v, want one with %d quarantined writes", action, decisions, want)
 			}
 		}
 	}

@@ -47,7 +47,7 @@ func (p *Policy) rootsNamedIn(chain []*x509.Certificate) (roots []certificateRoo
 	return roots
 }
 
-func (p *Policy) identifyCertificate(s *statement.Statement, at time.Time) (*Identity, error) {
+func (p *Policy) identifyCertificate(s *statement.Statement, at time.Time, rules int) (*Identity, error) {
 	chain, key, err := CertifiedKey(s)
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func (p *Policy) identifyCertificate(s *statement.Statement, at time.Time) (*Ide
 		if (len(root.grant.SPIFFERoot) > 0) != (id.Method == BySPIFFE) {
 			continue
 		}
-		path, problem := VerifyCertificates(chain, root.certificate, s.Issuer, at)
+		path, problem := VerifyCertificates(chain, root.certificate, s.Issuer, at, rules)
 		if problem != nil {
 			err = problem
 			continue
@@ -74,16 +74,25 @@ func (p *Policy) identifyCertificate(s *statement.Statement, at time.Time) (*Ide
 			if id.notAfter.IsZero() || c.NotAfter.Before(id.notAfter) {
 				id.notAfter = c.NotAfter
 			}
-			// Revoking a CA's key revokes everything under it.
-			if key, err := keys.NewPublic(c.PublicKey); err == nil && p.revoked[key.Thumbprint] {
-				id.Revoked = true
-			}
 		}
+		id.Authorities = append(id.Authorities, Authorities(path)...)
 	}
 	if !trusted {
 		return nil, err
 	}
+	id.Revoked = p.revoked[key.Thumbprint] || slices.ContainsFunc(id.Authorities, p.IsRevoked)
 	return id, nil
+}
+
+// Authorities returns the keys of the CAs on a path. Revoking one of them
+// revokes everything under it.
+func Authorities(path []*x509.Certificate) (thumbprints []keys.Digest) {
+	for _, ca := range path[1:] {
+		if key, err := keys.NewPublic(ca.PublicKey); err == nil {
+			thumbprints = append(thumbprints, key.Thumbprint)
+		}
+	}
+	return thumbprints
 }
 
 // CertificateMethod returns the one way in which a certificate can vouch for issuer.
@@ -107,7 +116,7 @@ func CertifiedKey(s *statement.Statement) (chain []*x509.Certificate, key *keys.
 
 // VerifyCertificates checks that chain leads to root at the given time, and
 // that its leaf names issuer. It fetches nothing. It returns the path it found.
-func VerifyCertificates(chain []*x509.Certificate, root *x509.Certificate, issuer string, at time.Time) ([]*x509.Certificate, error) {
+func VerifyCertificates(chain []*x509.Certificate, root *x509.Certificate, issuer string, at time.Time, rules int) ([]*x509.Certificate, error) {
 	leaf := chain[0]
 	var paths [][]*x509.Certificate
 	var named bool
@@ -143,13 +152,27 @@ func VerifyCertificates(chain []*x509.Certificate, root *x509.Certificate, issue
 	case !named:
 		return nil, finding.Errorf(finding.Issuer, "certificate_issuer_mismatch", "the leaf certificate does not name iss %.200q", issuer)
 	}
-	return paths[0], nil
+	// crypto/x509 holds the alternative names to the constraints, but not the common name.
+	byCommonName := issuer == leaf.Subject.CommonName && !slices.Contains(alternativeNames(leaf), issuer)
+	if rules < Rules2 || !byCommonName {
+		return paths[0], nil
+	}
+	for _, path := range paths {
+		if !slices.ContainsFunc(path[1:], func(ca *x509.Certificate) bool { return !permitsCommonName(ca, issuer) }) {
+			return path, nil
+		}
+	}
+	return nil, finding.Errorf(finding.Issuer, "certificate_name_not_permitted", "the common name %.200q is outside the name constraints of its CA", issuer)
 }
 
 // leafNames returns the iss values that a certificate vouches for, the most
 // specific first.
 func leafNames(leaf *x509.Certificate) []string {
-	return slices.Concat(uris(leaf), leaf.DNSNames, leaf.EmailAddresses, []string{leaf.Subject.CommonName})
+	return append(alternativeNames(leaf), leaf.Subject.CommonName)
+}
+
+func alternativeNames(leaf *x509.Certificate) []string {
+	return slices.Concat(uris(leaf), leaf.DNSNames, leaf.EmailAddresses)
 }
 
 // DefaultIssuer returns the iss to sign with under a certificate.

@@ -35,12 +35,17 @@ type Issuer struct {
 	SPIFFERoot []byte       `json:"spiffe_root,omitempty"` // DER
 
 	// Patterns are the iss values that it may use; * matches any text.
-	Patterns      []string `json:"iss,omitempty"`
-	Operators     []string `json:"operators,omitempty"`
+	Patterns  []string `json:"iss,omitempty"`
+	Operators []string `json:"operators,omitempty"`
+	// Developers are patterns of the agents whose capsules it may sign. With
+	// none it may sign any, and the name is then its own word.
+	Developers    []string `json:"developers,omitempty"`
 	Cite          []string `json:"cite,omitempty"`
 	MemoryDomains []string `json:"memory_domains,omitempty"`
 	ContentTypes  []string `json:"content_types,omitempty"`
 	Ledgers       []string `json:"ledgers,omitempty"`
+	// Replaces names the keys whose ledgers and memory domains this one continues.
+	Replaces []keys.Digest `json:"replaces,omitempty"`
 	// RateLimit is in statements a second, for each server. It is no part of admission.
 	RateLimit int `json:"rate_limit,omitzero"`
 }
@@ -89,22 +94,58 @@ func (d *Document) AddOpaqueDomains(domains ...string) {
 	d.OpaqueDomains = union(d.OpaqueDomains, domains)
 }
 
-// AddIssuer adds a grant, or widens the one with the same signer and patterns.
+// AddIssuer adds a grant, or widens one with the same signer and patterns.
 func (d *Document) AddIssuer(grant Issuer) {
-	i := slices.IndexFunc(d.Issuers, func(other Issuer) bool {
-		return sameKey(other.Key, grant.Key) && bytes.Equal(other.X509Root, grant.X509Root) &&
-			bytes.Equal(other.SPIFFERoot, grant.SPIFFERoot) && slices.Equal(other.Patterns, grant.Patterns)
-	})
-	if d.Issuers = slices.Clone(d.Issuers); i < 0 {
+	d.Issuers = slices.Clone(d.Issuers)
+	i := slices.IndexFunc(d.Issuers, grant.widens)
+	if i < 0 {
 		d.Issuers = append(d.Issuers, grant)
 		return
 	}
 	old := &d.Issuers[i]
-	old.Operators, old.Cite = union(old.Operators, grant.Operators), union(old.Cite, grant.Cite)
-	old.MemoryDomains, old.ContentTypes = union(old.MemoryDomains, grant.MemoryDomains), union(old.ContentTypes, grant.ContentTypes)
-	if old.Ledgers = union(old.Ledgers, grant.Ledgers); grant.RateLimit != 0 {
+	old.Operators = union(old.Operators, grant.Operators)
+	old.Developers = union(old.Developers, grant.Developers)
+	old.Cite = union(old.Cite, grant.Cite)
+	old.MemoryDomains = union(old.MemoryDomains, grant.MemoryDomains)
+	old.ContentTypes = union(old.ContentTypes, grant.ContentTypes)
+	old.Ledgers = union(old.Ledgers, grant.Ledgers)
+	old.Replaces = union(old.Replaces, grant.Replaces)
+	if grant.RateLimit != 0 {
 		old.RateLimit = grant.RateLimit
 	}
+}
+
+// Enroll is AddIssuer with the safe default: a key's new grant is for the agents
+// that its iss patterns name, unless it names others. A grant that exists keeps
+// its own, or adding an operator to it could stop an honest producer.
+func (d *Document) Enroll(grant Issuer) {
+	if grant.Key != nil && len(grant.Developers) == 0 && !slices.ContainsFunc(d.Issuers, grant.widens) {
+		grant.Developers = grant.Patterns
+	}
+	d.AddIssuer(grant)
+}
+
+// widens reports whether a grant can be merged into an old one. Two that differ
+// in both agents and operators cannot: each one's agents would gain the other's operators.
+func (grant Issuer) widens(old Issuer) bool {
+	sameSigner := sameKey(old.Key, grant.Key) && bytes.Equal(old.X509Root, grant.X509Root) && bytes.Equal(old.SPIFFERoot, grant.SPIFFERoot)
+	if !sameSigner || !slices.Equal(old.Patterns, grant.Patterns) {
+		return false
+	}
+	return agree(old.Developers, grant.Developers) || agree(old.Operators, grant.Operators)
+}
+
+// agree reports whether two lists hold the same names, or one is not given.
+func agree(a, b []string) bool {
+	return len(a) == 0 || len(b) == 0 || len(union(a, b)) == len(a) && len(union(b, a)) == len(b)
+}
+
+// RulesNeeded returns the first version of the rules that has every member that d uses.
+func (d Document) RulesNeeded() int {
+	if slices.ContainsFunc(d.Issuers, func(grant Issuer) bool { return len(grant.Developers)+len(grant.Replaces) > 0 }) {
+		return Rules2
+	}
+	return Rules1
 }
 
 // Revoke bars a key from the policy's place in the log on. The key stays

@@ -15,6 +15,7 @@ const (
 	ByPinnedKey   = "pinned_key"
 	ByCertificate = "x509"
 	BySPIFFE      = "spiffe"
+	ByLogKey      = "log_key"
 )
 
 // Identity is who a statement claims to come from, and what the policy lets
@@ -28,14 +29,17 @@ type Identity struct {
 	Rights Issuer
 	// Tenants are all the operators that the key writes for, under any iss.
 	Tenants []string
+	// Authorities are the keys of the CAs that its certificate leads through.
+	Authorities []keys.Digest
 
+	grants []*Issuer // those that match the iss
 	// The period in which the certificates are valid; zero for a pinned key.
 	notBefore, notAfter time.Time
 }
 
 // ValidAt reports whether Identify would give the same answer at another time.
 func (id *Identity) ValidAt(t time.Time) bool {
-	return id.Method == ByPinnedKey || !t.Before(id.notBefore) && !t.After(id.notAfter)
+	return id.notAfter.IsZero() || !t.Before(id.notBefore) && !t.After(id.notAfter)
 }
 
 // Identify finds the key that should have signed s. The caller must verify the
@@ -43,9 +47,9 @@ func (id *Identity) ValidAt(t time.Time) bool {
 //
 // A statement that names a certificate is judged by that alone, whatever its
 // kid: one way of tying a key to an iss never stands in for another.
-func (p *Policy) Identify(s *statement.Statement, at time.Time) (*Identity, error) {
+func (p *Policy) Identify(s *statement.Statement, at time.Time, rules int) (*Identity, error) {
 	if s.NamesCertificate() {
-		return p.identifyCertificate(s, at)
+		return p.identifyCertificate(s, at, rules)
 	}
 	m := p.byKeyID[string(s.KeyID)]
 	if m == nil && s.ContentType == statement.TypeLedger {
@@ -61,18 +65,15 @@ func (p *Policy) Identify(s *statement.Statement, at time.Time) (*Identity, erro
 }
 
 func (id *Identity) add(grant *Issuer, s *statement.Statement) {
-	allows := func(pattern string) bool {
-		// A SPIFFE id is granted by name, never by a bare wildcard.
-		return isSPIFFE(pattern) == isSPIFFE(s.Issuer) && matches(pattern, s.Issuer)
-	}
 	r := &id.Rights
 	if s.ContentType == statement.TypeLedger { // its iss is the ledger's id
 		if !slices.Contains(grant.Ledgers, s.Issuer) {
 			return
 		}
-	} else if !slices.ContainsFunc(grant.Patterns, allows) {
+	} else if !grant.allowsIssuer(s.Issuer) {
 		return
 	}
+	id.grants = append(id.grants, grant)
 	r.Patterns = joined(r.Patterns, grant.Patterns)
 	r.Operators = joined(r.Operators, grant.Operators)
 	r.Cite = joined(r.Cite, grant.Cite)
@@ -82,6 +83,13 @@ func (id *Identity) add(grant *Issuer, s *statement.Statement) {
 	if grant.RateLimit > 0 && (r.RateLimit == 0 || grant.RateLimit < r.RateLimit) {
 		r.RateLimit = grant.RateLimit
 	}
+}
+
+func (grant *Issuer) allowsIssuer(issuer string) bool {
+	return slices.ContainsFunc(grant.Patterns, func(pattern string) bool {
+		// A SPIFFE id is granted by name, never by a bare wildcard.
+		return isSPIFFE(pattern) == isSPIFFE(issuer) && matches(pattern, issuer)
+	})
 }
 
 // joined shares the policy's own list in the usual case of one matching grant.
@@ -99,6 +107,7 @@ func isSPIFFE(issuer string) bool {
 // Scope says what a statement is about, as far as the policy cares.
 type Scope struct {
 	Operator     *string // a capsule's
+	Developer    string  // the same capsule's
 	MemoryDomain *string // a memory root's
 }
 
@@ -123,6 +132,9 @@ func (p *Policy) Authorize(id *Identity, s *statement.Statement, scope Scope) er
 	case scope.Operator != nil:
 		if !Covers(r.Operators, *scope.Operator) {
 			return refuse("operator_not_allowed", "iss %.200q may not write for operator %.200q", s.Issuer, *scope.Operator)
+		}
+		if !admitsAgent(id.grants, *scope.Operator, scope.Developer) {
+			return refuse("developer_not_allowed", "iss %.200q may not sign the capsules of agent %.200q; see logctl policy enroll --developer", s.Issuer, scope.Developer)
 		}
 	case scope.MemoryDomain != nil:
 		if !slices.Contains(r.MemoryDomains, *scope.MemoryDomain) {
@@ -159,6 +171,12 @@ func (p *Policy) Reader(thumbprint keys.Digest) *Reader {
 		return nil
 	}
 	return &Reader{Key: m.key, Everything: m.admin || slices.Contains(m.audits, Everyone), Writes: m.writes, Audits: m.audits}
+}
+
+// ReadsAllOf reports whether the reader may read every entry of an operator.
+// Writing for the empty one gives no such right.
+func (r *Reader) ReadsAllOf(operator string) bool {
+	return r.Everything || Covers(r.Audits, operator) || operator != NoTenant && Covers(r.Writes, operator)
 }
 
 // matches reports whether text fits a pattern in which * stands for any text.

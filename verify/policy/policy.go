@@ -14,9 +14,15 @@ import (
 	"github.com/capsulelog/capsulelog/verify/keys"
 )
 
+// The versions of the admission rules. An entry replays for good under the one that admitted it.
 const (
-	// Rules is the version of the admission rules that this code applies.
-	Rules = 1
+	Rules1 = 1
+	Rules2 = 2
+	// Rules is the version that a log admits by today.
+	Rules = Rules2
+)
+
+const (
 	// Everyone stands for all operators, in a list of them.
 	Everyone = "*"
 	// MaxName is the longest operator, memory domain or ledger id, in bytes.
@@ -32,6 +38,8 @@ type Policy struct {
 	roots   map[string][]certificateRoot // by subject
 	ledgers map[string]bool
 	revoked map[keys.Digest]bool
+	// lines has, for each key that replaces another or is replaced, all the keys that are so linked.
+	lines map[keys.Digest][]keys.Digest
 }
 
 // member gathers everything that the policy says about one key.
@@ -62,8 +70,8 @@ func Parse(payload []byte) (*Policy, error) {
 
 // New checks a document.
 func New(d Document) (*Policy, error) {
-	if d.Rules != Rules {
-		return nil, fmt.Errorf("the policy asks for admission rules version %d; this program has version %d", d.Rules, Rules)
+	if d.Rules < Rules1 || d.Rules > Rules {
+		return nil, fmt.Errorf("the policy asks for admission rules version %d; this program knows 1 to %d", d.Rules, Rules)
 	}
 	p := &Policy{
 		Document: d, members: map[keys.Digest]*member{}, byKeyID: map[string]*member{},
@@ -99,6 +107,7 @@ func New(d Document) (*Policy, error) {
 			return nil, fmt.Errorf("issuer %d: %w", i+1, err)
 		}
 	}
+	p.lines = linesOfSuccession(d.Issuers)
 	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	} else if !slices.ContainsFunc(d.Admins, func(key *keys.Public) bool { return !p.revoked[key.Thumbprint] }) {
@@ -141,7 +150,7 @@ func checkNames(lists ...[]string) error {
 }
 
 func (p *Policy) addIssuer(issuer *Issuer) error {
-	if err := checkNames(issuer.Operators, issuer.Cite, issuer.MemoryDomains, issuer.Ledgers); err != nil {
+	if err := checkNames(issuer.Operators, issuer.Developers, issuer.Cite, issuer.MemoryDomains, issuer.Ledgers); err != nil {
 		return err
 	}
 	switch {
@@ -151,6 +160,8 @@ func (p *Policy) addIssuer(issuer *Issuer) error {
 		return errors.New("it has neither an iss pattern nor a ledger, so it could register nothing")
 	case len(issuer.Ledgers) > 0 && (issuer.Key == nil || issuer.Key.Algorithm != keys.EdDSA):
 		return errors.New("a ledger can only be bound to an Ed25519 key")
+	case len(issuer.Replaces) > 0 && issuer.Key == nil:
+		return errors.New("only a key can replace another")
 	}
 	for _, id := range issuer.Ledgers {
 		p.ledgers[id] = true

@@ -28,7 +28,7 @@ func document(grants ...policy.Issuer) policy.Document {
 
 // verdict returns the code of the refusal, or "" if the policy allows the statement.
 func verdict(p *policy.Policy, s *statement.Statement, scope policy.Scope, at time.Time) string {
-	id, err := p.Identify(s, at)
+	id, err := p.Identify(s, at, policy.Rules)
 	if err == nil {
 		err = p.Authorize(id, s, scope)
 	}
@@ -58,7 +58,8 @@ func TestInvalidDocuments(t *testing.T) {
 	}{
 		{"no admin", func(d *policy.Document) { d.Admins = nil }},
 		{"no admin", func(d *policy.Document) { d.Revoke(admin.Public.Thumbprint) }},
-		{"version 2", func(d *policy.Document) { d.Rules = 2 }},
+		{"version 3", func(d *policy.Document) { d.Rules = 3 }},
+		{"version 0", func(d *policy.Document) { d.Rules = 0 }},
 		{"key is missing", func(d *policy.Document) { d.Admins = append(d.Admins, nil) }},
 		{"same kid", func(d *policy.Document) { d.AddDelegate(impostor) }},
 		{"at least one operator", func(d *policy.Document) { d.AddAuditor(key) }},
@@ -220,7 +221,7 @@ func TestCertificates(t *testing.T) {
 
 	for issuer, holder := range map[string]*testca.Holder{name: leaf, workload: domain.Leaf(workload)} {
 		s, c := signed(holder, issuer), holder.Chain[0]
-		id := fixture.Must(p.Identify(s, time.Now()))
+		id := fixture.Must(p.Identify(s, time.Now(), policy.Rules))
 		for at, want := range map[time.Time]string{
 			c.NotBefore.Add(-time.Second): "certificate_expired", c.NotBefore: "", c.NotAfter: "", c.NotAfter.Add(time.Second): "certificate_expired",
 		} {

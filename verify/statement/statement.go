@@ -20,6 +20,7 @@ const (
 	TypeDelegation = "application/vnd.capsulelog.delegation+json"
 	TypePolicy     = "application/vnd.capsulelog.policy+json"
 	TypeLedger     = "application/cll-checkpoint+cbor"
+	TypeLog        = "application/vnd.capsulelog.log-statement+json"
 
 	// TypeHashEnvelope stands for RFC 9995 hash envelopes, which have no
 	// content type of their own.
@@ -66,6 +67,8 @@ type Collateral struct {
 	// Certificates is an unprotected x5chain, bound by a protected x5t.
 	Certificates certificates `cbor:"33,keyasint,omitzero"`
 	Receipts     [][]byte     `cbor:"394,keyasint,omitempty"`
+	// EarlierPolicies travel with a policy, whose "previous" chain binds them.
+	EarlierPolicies [][]byte `cbor:"earlier_policies,omitempty"`
 }
 
 // Statement is a decoded statement. Parsing verifies nothing. Only changes to

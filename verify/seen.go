@@ -1,0 +1,163 @@
+package verify
+
+import (
+	"crypto/sha256"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify/keys"
+)
+
+// maxConfirmationDepth bounds the walk from a confirmation up to its dispatch.
+const maxConfirmationDepth = 64
+
+// Seen is a set of capsules that bear on each other's checks. Verify each of
+// them once and Add its report; then set Verifier.Seen and verify them again.
+// The zero value is empty. It is safe for concurrent use.
+type Seen struct {
+	// Partial says that earlier capsules of the same action were left out.
+	Partial bool
+
+	mu       sync.Mutex
+	capsules map[Action]*sighting
+	links    map[receipts.Hash]link // by capsule id
+	uses     map[receipts.Hash]*uses
+}
+
+// Action tells capsules apart. All the statements of one capsule share it.
+type Action receipts.Hash
+
+// Action returns which capsule a report is about. It returns false for any
+// other statement, and for a file that may only claim to be that capsule.
+func (r *Report) Action() (Action, bool) {
+	if r.Content.Capsule == nil || r.Void() {
+		return Action{}, false
+	}
+	if c := r.Content.Capsule; !c.Format4 { // its id leaves some of it out
+		return c.Document, true
+	}
+	id, _ := keys.ParseHex64(*r.CapsuleID)
+	return id, true
+}
+
+// singleUse is a claim on something that serves one action: a grant or a decision.
+type singleUse struct {
+	id receipts.Hash
+	// entitled is set if the claimant is known to be the thing's holder. Those
+	// come first, so that nobody else can use it up.
+	entitled bool
+}
+
+// sighting is what all the statements of one capsule show. It has digests in
+// place of names, so its size is fixed and it keeps no input in memory.
+type sighting struct {
+	link
+	id                 receipts.Hash
+	claimed            time.Time
+	places             places
+	signers, producers []keys.Digest
+
+	// reportsResult is set if it says what became of its parent's effect, and
+	// succeeded if that is a success.
+	reportsResult, succeeded      bool
+	effectType, request, response receipts.Hash // zero if absent
+}
+
+// link is a capsule's parent, and the action that the capsule itself is about.
+type link struct{ parent, action receipts.Hash }
+
+func digestOf(text string) (digest receipts.Hash) {
+	if text == "" {
+		return digest
+	}
+	return sha256.Sum256([]byte(text))
+}
+
+func sightingOf(r *Report) *sighting {
+	c := r.Content.Capsule
+	s := &sighting{
+		places: slices.Clip(r.places), succeeded: c.EffectStatus == "confirmed",
+		reportsResult: c.Relation == "confirms" && slices.Contains([]string{"", "confirmed", "failed", "reverted"}, c.EffectStatus),
+		effectType:    digestOf(c.EffectType), request: digestOf(c.RequestDigest), response: digestOf(c.ResponseDigest),
+	}
+	s.id, _ = keys.ParseHex64(c.ID)
+	s.parent, _ = keys.ParseHex64(c.Parent)
+	operator := digestOf(c.Operator)
+	s.action = digestOf(string(operator[:]) + c.ActionID)
+	s.claimed, _ = c.Time()
+	if r.Signer != nil {
+		s.signers = []keys.Digest{r.Signer.Key}
+	}
+	for _, key := range r.Content.Producers {
+		s.producers = append(s.producers, key.Thumbprint)
+	}
+	return s
+}
+
+func (s *sighting) absorb(other *sighting) {
+	s.places = append(s.places, other.places...)
+	s.signers = append(s.signers, other.signers...)
+	s.producers = append(s.producers, other.producers...)
+}
+
+// before puts what is logged first, in the log's order. The agent's clock orders only the rest.
+func (s *sighting) before(other *sighting) bool {
+	mine, logged := s.places.earliest()
+	theirs, otherLogged := other.places.earliest()
+	switch {
+	case logged != otherLogged:
+		return logged
+	case logged && mine.before(theirs) != theirs.before(mine):
+		return mine.before(theirs)
+	case !s.claimed.Equal(other.claimed):
+		return s.claimed.Before(other.claimed)
+	}
+	return slices.Compare(s.id[:], other.id[:]) < 0
+}
+
+// Add records capsules. It ignores those that are altered or in doubt, since
+// anyone could have made them up.
+func (seen *Seen) Add(reports ...*Report) {
+	seen.mu.Lock()
+	defer seen.mu.Unlock()
+	if seen.capsules == nil {
+		seen.capsules, seen.links, seen.uses = map[Action]*sighting{}, map[receipts.Hash]link{}, map[receipts.Hash]*uses{}
+	}
+	for _, r := range reports {
+		action, ok := r.Action()
+		if !ok || r.Doubtful() {
+			continue
+		}
+		s := sightingOf(r)
+		if r.Content.Capsule.Parent != "" {
+			seen.links[s.id] = s.link
+		}
+		if !r.Content.Capsule.Extension.Present {
+			continue
+		}
+		if known := seen.capsules[action]; known != nil {
+			known.absorb(s)
+			s = known
+		}
+		seen.capsules[action] = s
+		seen.addUse(r.grant, s)
+		seen.addUse(r.decision, s)
+	}
+}
+
+// with returns what is known of a report's capsule, from it and from its other statements.
+func (seen *Seen) with(r *Report) *sighting {
+	s := sightingOf(r)
+	if seen == nil {
+		return s
+	}
+	seen.mu.Lock()
+	defer seen.mu.Unlock()
+	action, _ := r.Action()
+	if known := seen.capsules[action]; known != nil {
+		s.absorb(known)
+	}
+	return s
+}
