@@ -190,7 +190,12 @@ func TestBothCommandsFollowTheWitnessPolicy(t *testing.T) {
 
 	srv := sh.serve("data", policyFlag(sh, "log "+logKey, lineA, "quorum a"))
 	file := witnessedCapsule(srv)
-	srv.logctl(0, "verify", file, policyFlag(sh, offlineA, "quorum a"))
+	srv.logctl(0, "verify", file, policyFlag(sh, offlineA, "quorum a")).says("witnessed     by ")
+	// A later cosigned receipt takes the earlier one's place, but not the first's.
+	srv.enroll("auditor", "--role", "auditor", "--operator", "acme")
+	eventually(t, "a later cosigned head", func() bool { return srv.size() == 4 })
+	srv.logctl(0, "receipt", "--witnessed", file).says("size 4")
+	srv.logctl(0, "verify", "--require", "time", file, policyFlag(sh, offlineA, "quorum a"))
 	srv.logctl(0, "verify", file, policyFlag(sh, "\ufefflog "+otherLog+"\r", "log "+logKey+"\r", offlineA+" # ours\r", "quorum a\r"))
 	srv.logctl(1, "verify", file, policyFlag(sh, lineA, lineB, "group g 2 a b", "quorum g")).says("quorum_not_met")
 	srv.logctl(1, "verify", file, policyFlag(sh, "log "+otherLog, lineA, "quorum a")).says("quorum_not_met")

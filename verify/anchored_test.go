@@ -7,9 +7,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	witnessnote "github.com/transparency-dev/formats/note"
-	"github.com/transparency-dev/tessera"
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
@@ -19,6 +19,7 @@ import (
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/statement"
+	"github.com/capsulelog/capsulelog/verify/witness"
 )
 
 var someParent = fixture.Digest("parent")
@@ -172,7 +173,7 @@ func TestWitnessQuorum(t *testing.T) {
 		policy += fmt.Sprintf("witness w%d %s http://127.0.0.1/%d\n", i, public, i)
 	}
 	v := l.verifier()
-	v.Witnesses = fixture.Must(tessera.NewWitnessGroupFromPolicy([]byte(policy + "group two 2 w0 w1 w2\nquorum two\n")))
+	v.Witnesses = fixture.Must(witness.Parse([]byte(policy + "group two 2 w0 w1 w2\nquorum two\n")))
 
 	s := l.add(signDoc(seededKey(1), childCapsule()))
 	receipt, tree := fixture.Must(receipts.Parse(s.Receipts[0])), l.head().Tree
@@ -183,7 +184,7 @@ func TestWitnessQuorum(t *testing.T) {
 		return v.Parsed(t.Context(), s)
 	}
 	quorum := []note.Signer{l.Checkpoints(), witnesses[0], witnesses[2]}
-	if r := cosigned("log.example", tree, quorum...); !r.OK || !r.Anchored() || !r.Passed(finding.Witnesses) {
+	if r := cosigned("log.example", tree, quorum...); !r.OK || !r.Anchored() || !r.Passed(finding.Witnesses) || time.Since(r.WitnessedBy).Abs() > time.Hour {
 		t.Errorf("a met quorum: %v", r.Findings)
 	}
 	for name, r := range map[string]*verify.Report{

@@ -3,11 +3,13 @@ package testlog
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -49,10 +51,40 @@ func Start(t testing.TB, database string) *Log {
 // Open serves the log in a folder, making one if there is none.
 func Open(t testing.TB, folder datadir.Folder) *Log {
 	t.Helper()
-	logger := slog.New(slog.DiscardHandler)
 	folder.Config.Logger = logger
 	registrar, _, err := folder.Open(t.Context())
 	fixture.Check(t, err)
+	return serve(t, folder, registrar)
+}
+
+// StartUnderRules1 makes a log that admits by the first rules, until Open opens its folder.
+func StartUnderRules1(t testing.TB, database string) *Log {
+	t.Helper()
+	folder := datadir.Folder{Dir: t.TempDir(), Database: database, Config: log.Config{SegmentSize: 8, Logger: logger}}
+	private, admin := fixture.Must(receipts.GenerateKey("old.example")), fixture.Key()
+	fixture.Check(t, files.Create(folder.Path(datadir.PrivateKey), private, 0o600))
+	fixture.Check(t, files.Create(folder.Path(datadir.AdminKey), fixture.Must(admin.PrivateJWK()), 0o600))
+	config := folder.Config
+	config.Signer = fixture.Must(receipts.ParseSigner(private))
+	config.Database, config.GuardFile, config.Key = folder.Source(), folder.Path(datadir.Guard), config.Signer.Key
+	registrar := register.New(fixture.Must(log.Open(t.Context(), config)))
+	first := policy.Document{Rules: policy.Rules1, Origin: config.Key.Origin, Admins: []*keys.Public{admin.Public}}
+	fixture.Check(t, registrar.Register(t.Context(), fixture.Must(first.Sign(admin)).Encode())[0].Err)
+	return serve(t, folder, registrar)
+}
+
+// StartAt makes a log whose clock stands at a time, until the test sets another.
+func StartAt(t testing.TB, database string, start time.Time) (l *Log, setClock func(time.Time)) {
+	t.Helper()
+	var now atomic.Pointer[time.Time]
+	now.Store(&start)
+	config := log.Config{SegmentSize: 8, Now: func() time.Time { return *now.Load() }}
+	return Open(t, datadir.Folder{Dir: t.TempDir(), Database: database, Config: config}), func(at time.Time) { now.Store(&at) }
+}
+
+var logger = slog.New(slog.DiscardHandler)
+
+func serve(t testing.TB, folder datadir.Folder, registrar *register.Registrar) *Log {
 	server := httptest.NewServer(api.New(registrar, web.New(registrar, logger), logger))
 	l := &Log{Registrar: registrar, Folder: folder, URL: server.URL, Key: registrar.Log.Key(), t: t}
 	l.Admin, _ = files.Parse(folder.Path(datadir.AdminKey), keys.ParseSigner) // a second server has none
@@ -74,11 +106,9 @@ func (l *Log) Client(reader *keys.Signer) *client.Client {
 // Edit changes the policy.
 func (l *Log) Edit(edit func(*policy.Document)) {
 	l.t.Helper()
-	_, err := l.Client(nil).EditPolicy(l.t.Context(), l.Admin, func(d *policy.Document) error {
-		edit(d)
-		return nil
-	})
-	fixture.Check(l.t, err)
+	if code := l.EditRefusal(edit); code != "" {
+		l.t.Fatalf("the policy was refused: %s", code)
+	}
 }
 
 // Enroll makes a new issuer with a grant. Without patterns, it may use any iss.
@@ -126,6 +156,35 @@ func (l *Log) Add(issuer *client.Issuer, docs ...fixture.Doc) []*statement.State
 		statements[i] = result.Statement
 	}
 	return statements
+}
+
+// Refusal registers a statement, and returns the code of its refusal or "".
+func (l *Log) Refusal(s *statement.Statement) string {
+	_, err := l.Client(nil).Register(l.t.Context(), s)
+	return l.codeOf(err)
+}
+
+// EditRefusal is Refusal for a change of the policy.
+func (l *Log) EditRefusal(edit func(*policy.Document)) string {
+	_, err := l.Client(nil).EditPolicy(l.t.Context(), l.Admin, func(d *policy.Document) error {
+		edit(d)
+		return nil
+	})
+	return l.codeOf(err)
+}
+
+func (l *Log) codeOf(err error) string {
+	if problem, ok := errors.AsType[*wire.Problem](err); ok && problem.Code != "" {
+		return problem.Code
+	}
+	fixture.Check(l.t, err)
+	return ""
+}
+
+// PolicyFile returns what logctl policy show --out writes.
+func (l *Log) PolicyFile() []byte {
+	c := l.Client(nil)
+	return fixture.Must(c.PolicyFile(l.t.Context(), fixture.Must(c.Policy(l.t.Context())).Statement)).Encode()
 }
 
 // Answer is an HTTP response.
