@@ -203,6 +203,21 @@ func TestPB1NeedsItsHolder(t *testing.T) {
 	want(t, "an unlogged statement by it", f.together(f.verifier(), f.Add(f.relay, payment("own", standing))[0], late)[0], finding.PB1, verify.Failed, "authority_holder_mismatch")
 }
 
+func TestPB1IsJudgedWhereItsHolderSigned(t *testing.T) {
+	f := newFirm(t)
+	ref := f.grant("")
+	relayed := f.Add(f.relay, payment("expired", ref), payment("revoked", ref))
+	f.setClock(f.now.Add(2 * time.Hour))
+	for _, r := range f.together(f.verifier(), relayed[0], f.Add(f.agent, payment("expired", ref))[0]) {
+		want(t, "after the expiry", r, finding.PB1, verify.NotRun, "authority_time_unproven")
+	}
+	f.Edit(func(d *policy.Document) { d.Revoke(f.officer.Public.Thumbprint) })
+	signed := f.Add(f.agent, payment("revoked", ref))[0]
+	for _, r := range f.together(f.verifier(), relayed[1], signed) {
+		want(t, "after a hop's revocation", r, finding.PB1, verify.Failed, "key_revoked")
+	}
+}
+
 func TestPB1NeedsAReceiptWithinTheChainsTime(t *testing.T) {
 	f := newFirm(t)
 	for start, test := range map[time.Duration]struct {

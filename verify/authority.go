@@ -85,9 +85,10 @@ func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Cap
 		}
 		return
 	}
-	// All the statements of a capsule are one action, which was logged when the first of them was.
+	// All the statements of a capsule are one action. The holder stood behind it only once it had signed.
 	action := v.Seen.with(r)
-	trust, err := v.Trust.at(action.places)
+	signedAt, held := v.Trust.now().checkHolder(r, action, chain.Last().Confirmation.Key)
+	trust, err := v.Trust.at(signedAt)
 	if err != nil {
 		r.fail(finding.PB1, "policy_unreadable", "the policy at this capsule's place: %v", err)
 		return
@@ -95,8 +96,7 @@ func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Cap
 	// Each part may fail the check, or leave it unsettled.
 	granted := trust.checkGrantor(r, c, chain)
 	fits := checkFit(r, c, chain.Last())
-	held := trust.checkHolder(r, action, chain.Last().Confirmation.Key)
-	inForce := checkInForce(r, c, action, chain.Last())
+	inForce := checkInForce(r, c, action.places, signedAt, chain.Last())
 	unused := true
 	if r.failed(finding.PB1) {
 		return
@@ -108,7 +108,7 @@ func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Cap
 	}
 	if granted && fits && held && inForce && unused && r.conclude(finding.PB1) {
 		r.Authority = describeAuthority(chain)
-		_, r.Authority.TimeProven = action.places.earliest()
+		_, r.Authority.TimeProven = signedAt.earliest()
 	}
 }
 
@@ -172,40 +172,54 @@ func checkFit(r *Report, c *capsule.Capsule, last *delegation.Hop) (settled bool
 	return true
 }
 
-// checkHolder checks that the key to which the authority was given signed the capsule.
-func (t trustAt) checkHolder(r *Report, action *sighting, holder *keys.Public) (settled bool) {
-	signatureUnchecked := r.Statement != nil && r.Signer == nil
-	byEnvelope := slices.Contains(action.producers, holder.Thumbprint)
+// checkHolder checks that the key to which the authority was given signed the
+// capsule. It returns where that was logged or, failing that, where the capsule was.
+func (t trustAt) checkHolder(r *Report, action *sighting, holder *keys.Public) (signedAt places, settled bool) {
+	if r.Statement != nil && r.Signer == nil && r.Statement.Verify(holder) == nil {
+		signedAt, settled = slices.Clip(r.places), true
+	}
+	revokedEnvelope := false
+	for _, s := range action.signatures {
+		switch {
+		case s.key != holder.Thumbprint:
+		case s.envelope && t.isRevokedByNow(s.key):
+			revokedEnvelope = true
+		default:
+			signedAt, settled = append(signedAt, s.places...), true
+		}
+	}
 	switch {
-	case slices.Contains(action.signers, holder.Thumbprint), signatureUnchecked && r.Statement.Verify(holder) == nil:
-		return true
-	case byEnvelope && !t.isRevokedByNow(holder.Thumbprint):
-		return true
-	case byEnvelope:
+	case settled:
+		return signedAt, true
+	case revokedEnvelope:
 		r.notRun(finding.PB1, "authority_holder_unproven", "the holder signed only an envelope, which no receipt dates, and its key is revoked")
-	case len(action.signers)+len(action.producers) == 0:
+	case len(action.signatures) == 0:
 		r.notRun(finding.PB1, "authority_holder_unproven", "no signature on the capsule was checked, so nothing shows that the chain's holder made it")
 	default:
 		r.fail(finding.PB1, "authority_holder_mismatch", "the chain is held by key %v, which did not sign the capsule", holder.Thumbprint)
 	}
-	return false
+	return action.places, false
 }
 
 // checkInForce holds the chain's window against the agent's clock, and then against the log's.
-func checkInForce(r *Report, c *capsule.Capsule, action *sighting, last *delegation.Hop) (settled bool) {
+func checkInForce(r *Report, c *capsule.Capsule, loggedAt, signedAt places, last *delegation.Hop) (settled bool) {
 	const skew = int64(MaxSkew / time.Second)
 	claimed, valid := c.Time()
-	earliest, logged := action.places.earliest()
+	first, logged := loggedAt.earliest()
+	signed, dated := signedAt.earliest()
+	if !dated {
+		signed = first
+	}
 	switch {
 	case !valid || claimed.Unix() < last.IssuedAt || claimed.Unix() >= last.ExpiresAt:
 		r.fail(finding.PB1, "authority_not_in_force", "the chain was not in force at the capsule's timestamp")
-	case !logged:
-		r.Findings.Warn(finding.PB1, "authority_time_claimed", "no receipt dates the capsule, so that it acted while the chain was in force is the agent's word")
-	case earliest.time.Unix()+skew < last.IssuedAt:
+	case logged && first.time.Unix()+skew < last.IssuedAt:
 		r.fail(finding.PB1, "authority_not_in_force", "the capsule was in the log before the chain came into force")
-	case earliest.time.Unix()-skew > last.ExpiresAt:
+	case logged && signed.time.Unix()-skew > last.ExpiresAt:
 		r.notRun(finding.PB1, "authority_time_unproven", "the earliest receipt is from after the chain expired, so only the agent's clock says that it acted in time")
 		return false
+	case !dated:
+		r.Findings.Warn(finding.PB1, "authority_time_claimed", "no receipt dates the capsule, so that it acted while the chain was in force is the agent's word")
 	}
 	return true
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sort"
+	"time"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/keys"
@@ -15,6 +17,7 @@ import (
 // LoggedPolicy is a policy at its proven place in a log.
 type LoggedPolicy struct {
 	Index        uint64
+	Time         time.Time
 	ID, Previous receipts.Hash // its own entry id, and that of the one it replaces
 	// Load is called only when the policy is needed, since a log may have many large ones.
 	Load func() (*policy.Policy, error)
@@ -109,26 +112,47 @@ func (t *Trust) at(ps places) (trustAt, error) {
 	if where == nil {
 		return at, nil
 	}
-	logged := t.logs[where.origin].logged
-	// Entry 0 is judged by itself, and any other policy by the one before it.
-	next, _ := slices.BinarySearchFunc(logged, max(where.index, 1), func(p LoggedPolicy, index uint64) int { return cmp.Compare(p.Index, index) })
 	at.policies, at.earlier = nil, nil
-	if next > 0 {
-		before, err := logged[next-1].Load()
+	for origin, h := range t.logs {
+		if origin != where.origin {
+			// Only clocks order two logs. Another's policy grants nothing here, but what it had revoked by then counts.
+			before, after, err := h.around(func(p LoggedPolicy) bool { return !where.time.IsZero() && p.Time.After(where.time) })
+			if err != nil {
+				return at, err
+			}
+			at.earlier = append(at.earlier, present(before, after)...)
+			continue
+		}
+		// Entry 0 is judged by itself, and any other policy by the one before it.
+		before, after, err := h.around(func(p LoggedPolicy) bool { return p.Index >= max(where.index, 1) })
 		if err != nil {
 			return at, err
 		}
-		at.policies, at.earlier = []*policy.Policy{before}, []*policy.Policy{before}
-		if next == len(logged) || logged[next].Previous == logged[next-1].ID {
-			return at, nil
+		at.policies, at.undated = present(before, after), after
+		at.earlier = append(at.earlier, present(before)...)
+	}
+	return at, nil
+}
+
+// around returns the last policy that is not later than some point, if there is
+// one. If others may be missing there, it also returns the first that is later.
+func (h *history) around(isLater func(LoggedPolicy) bool) (before, after *policy.Policy, err error) {
+	if h.logged == nil {
+		return h.newest, nil, nil
+	}
+	next := sort.Search(len(h.logged), func(i int) bool { return isLater(h.logged[i]) })
+	if next > 0 {
+		before, err = h.logged[next-1].Load()
+		if err != nil || next == len(h.logged) || h.logged[next].Previous == h.logged[next-1].ID {
+			return before, nil, err
 		}
 	}
-	after, err := logged[next].Load()
-	if err != nil {
-		return at, err
-	}
-	at.policies, at.undated = append(at.policies, after), after
-	return at, nil
+	after, err = h.logged[next].Load()
+	return before, after, err
+}
+
+func present(policies ...*policy.Policy) []*policy.Policy {
+	return slices.DeleteFunc(policies, func(p *policy.Policy) bool { return p == nil })
 }
 
 func revokedIn(policies []*policy.Policy, thumbprint keys.Digest) bool {

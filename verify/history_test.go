@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/fixture"
@@ -152,4 +153,23 @@ func FuzzPolicyFile(f *testing.F) {
 			t.Fatal("another policy stood in for the first")
 		}
 	})
+}
+
+func TestAnotherLogsRevocationCountsFromItsTime(t *testing.T) {
+	f := newFirm(t)
+	ref := f.grant("")
+	other, setClock := testlog.StartAt(t, "", f.now)
+	earlier := f.Add(f.agent, payment("earlier", ref))[0]
+	setClock(f.now.Add(time.Minute))
+	other.Edit(func(d *policy.Document) {
+		d.Revoke(f.agent.Signer.Public.Thumbprint)
+		d.Revoke(f.officer.Public.Thumbprint)
+	})
+	f.setClock(f.now.Add(2 * time.Minute))
+	later, relayed := f.Add(f.agent, payment("later", ref))[0], f.Add(f.relay, payment("relayed", ref))[0]
+	v := trusting(t, &verify.Verifier{LogKeys: []*receipts.LogKey{f.Key, other.Key}, Chains: f.chains}, f.PolicyFile(), other.PolicyFile())
+	want(t, "its signer, before", v.Parsed(t.Context(), earlier), finding.Issuer, verify.Passed, "key_revoked_later")
+	want(t, "its hop, before", v.Parsed(t.Context(), earlier), finding.PB1, verify.Passed, "")
+	want(t, "its signer, after", v.Parsed(t.Context(), later), finding.Issuer, verify.Failed, "key_revoked")
+	want(t, "its hop, after", v.Parsed(t.Context(), relayed), finding.PB1, verify.Failed, "key_revoked")
 }

@@ -83,26 +83,26 @@ func PlacePolicy(s *statement.Statement, key *receipts.LogKey) (LoggedPolicy, er
 	}
 	id := s.ID()
 	for _, receipt := range s.Receipts {
-		if index, ok := indexIn(receipt, id, key); ok {
-			return LoggedPolicy{Index: index, ID: id, Previous: link.Previous}, nil
+		if p, ok := placeIn(receipt, id, key); ok {
+			return LoggedPolicy{Index: p.index, Time: p.time, ID: id, Previous: link.Previous}, nil
 		}
 	}
 	return LoggedPolicy{}, errors.New("a policy has no receipt from the log")
 }
 
-func indexIn(receipt []byte, id receipts.Hash, key *receipts.LogKey) (uint64, bool) {
+func placeIn(receipt []byte, id receipts.Hash, key *receipts.LogKey) (place, bool) {
 	if key == nil {
 		unverified, err := receipts.Parse(receipt)
 		if err != nil || len(unverified.Inclusions) == 0 {
-			return 0, false
+			return place{}, false
 		}
-		return unverified.Inclusions[0].Index, true
+		return place{index: unverified.Inclusions[0].Index}, true
 	}
 	inclusion, err := key.VerifyInclusion(receipt, id[:])
 	if err != nil {
-		return 0, false
+		return place{}, false
 	}
-	return inclusion.Index, inclusion.Capsulelog || key.Origin == ""
+	return placeOf(inclusion, key), inclusion.Capsulelog || key.Origin == ""
 }
 
 // earlierPolicies checks that each is the one that its successor names.

@@ -54,15 +54,22 @@ type singleUse struct {
 // place of names, so its size is fixed and it keeps no input in memory.
 type sighting struct {
 	link
-	id                 receipts.Hash
-	claimed            time.Time
-	places             places
-	signers, producers []keys.Digest
+	id         receipts.Hash
+	claimed    time.Time
+	places     places
+	signatures []signature
 
 	// reportsResult is set if it says what became of its parent's effect, and
 	// succeeded if that is a success.
 	reportsResult, succeeded      bool
 	effectType, request, response receipts.Hash // zero if absent
+}
+
+// signature is a key's on a capsule, with the places of the statement that has it.
+type signature struct {
+	key      keys.Digest
+	envelope bool
+	places   places
 }
 
 // link is a capsule's parent, and the action that the capsule itself is about.
@@ -88,18 +95,17 @@ func sightingOf(r *Report) *sighting {
 	s.action = digestOf(string(operator[:]) + c.ActionID)
 	s.claimed, _ = c.Time()
 	if r.Signer != nil {
-		s.signers = []keys.Digest{r.Signer.Key}
+		s.signatures = []signature{{r.Signer.Key, false, s.places}}
 	}
 	for _, key := range r.Content.Producers {
-		s.producers = append(s.producers, key.Thumbprint)
+		s.signatures = append(s.signatures, signature{key.Thumbprint, true, s.places})
 	}
 	return s
 }
 
 func (s *sighting) absorb(other *sighting) {
 	s.places = append(s.places, other.places...)
-	s.signers = append(s.signers, other.signers...)
-	s.producers = append(s.producers, other.producers...)
+	s.signatures = append(s.signatures, other.signatures...)
 }
 
 // before puts what is logged first, in the log's order. The agent's clock orders only the rest.
