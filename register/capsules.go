@@ -63,17 +63,6 @@ func FirstStatement(ctx context.Context, history index.View, r *index.Record) (*
 	return first, err
 }
 
-// signedToo reports whether the candidate's producer signed a statement of another capsule.
-func (c *Candidate) signedToo(ctx context.Context, history index.View, capsule *index.Record) (bool, error) {
-	own := c.ownEntries()
-	for r, err := range StatementsOf(ctx, history, capsule) {
-		if err != nil || slices.ContainsFunc(own, r.Has) {
-			return err == nil, err
-		}
-	}
-	return false, nil
-}
-
 // amongStrangers reports whether an operator's other entries may be anyone's.
 // A producer can then close, and report on, only its own actions.
 func (c *Candidate) amongStrangers(operator string) bool {
@@ -124,10 +113,9 @@ func (c *Candidate) admitCapsule(ctx context.Context, history index.View, r *ind
 	if !cp.ClosesParent() || !parent.Has(KeyOperator.Key(cp.Operator)) {
 		return nil
 	}
-	if c.amongStrangers(cp.Operator) {
-		if own, err := c.signedToo(ctx, history, parent); !own {
-			return err
-		}
+	// Only the first statement shows whose it is, since anyone can log a copy.
+	if c.amongStrangers(cp.Operator) && !slices.ContainsFunc(c.ownEntries(), parent.Has) {
+		return nil
 	}
 	if r.Closes = parent.Position; cp.Relation != "supersedes" {
 		return nil

@@ -52,7 +52,7 @@ func (c *Candidate) checkDomains(ctx context.Context, history index.View) error 
 		return err
 	}
 	for _, domain := range slices.Sorted(maps.Keys(after)) {
-		if !after[domain].AddsTo(before[domain]) {
+		if maps.EqualFunc(before[domain], after[domain], slices.Equal) {
 			continue
 		}
 		latest, err := history.Latest(ctx, KeyMemoryDomain.Key(domain))
@@ -65,7 +65,12 @@ func (c *Candidate) checkDomains(ctx context.Context, history index.View) error 
 		var signer keys.Digest
 		value, _ := latest.Value(KeySigner)
 		copy(signer[:], value)
-		if !after[domain].With(p, signer, latest.Values(keyTenant)).AreOneTenant() {
+		tenants := latest.Values(keyTenant)
+		if after[domain].With(p, signer, tenants).AreOneTenant() {
+			continue
+		}
+		// A collision from under rules 1 may stay, but may not grow.
+		if after[domain].AddsTo(before[domain]) || before[domain].With(c.policy.Policy, signer, tenants).AreOneTenant() {
 			return policy.DomainShared(domain)
 		}
 	}

@@ -1,6 +1,7 @@
 package register_test
 
 import (
+	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
 	"net/http"
@@ -112,6 +113,9 @@ func TestWhatOnlyRules1Admit(t *testing.T) {
 			wantCode(t, "under rules 2", l.Refusal(s), code)
 			wantCode(t, "a repeat of "+code, l.Refusal(before[code]), "")
 		}
+		fingerprint, byDID := sha256.Sum256(root.Raw), *escaping
+		byDID.Name = "did:x509:0:sha256:" + keys.EncodeBase64(fingerprint[:]) + "::subject:CN:agent.b.example"
+		wantCode(t, "the same name in a DID", l.Refusal(testlog.Sign(&byDID, fixture.Capsule("did"))), "certificate_name_not_permitted")
 		// Neither the old collision nor a policy that still says "rules": 1 changes anything.
 		l.Issuer("initech")
 		wantCode(t, "after a policy of rules 1", l.Refusal(statements("later")["header_subject_mismatch"]), "header_subject_mismatch")

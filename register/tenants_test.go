@@ -57,6 +57,10 @@ func TestAMemoryDomainBelongsToOneTenant(t *testing.T) {
 	wantCode(t, "after its tenant has left", add(grant(fixture.Key(), "m", "globex")), shared)
 	wantCode(t, "a domain that never had a root", add(grant(fixture.Key(), "default", "globex")), "")
 	wantCode(t, "its tenant, back again", add(grant(fixture.Key(), "m", "acme")), "")
+	wantCode(t, "that key, moved to another tenant", l.EditRefusal(func(d *policy.Document) {
+		d.Issuers = slices.Clone(d.Issuers)
+		d.Issuers[len(d.Issuers)-1].Operators = []string{"globex"}
+	}), shared)
 }
 
 func TestKeysWithOneLedgerIDHaveSeparateLedgers(t *testing.T) {
@@ -108,6 +112,7 @@ func TestTheEmptyOperatorIsNobodysTenant(t *testing.T) {
 	}
 	wantCode(t, "a stranger's outcome", outcome(stranger), "action_unknown")
 	wantCode(t, "its own outcome", outcome(owner), "")
+	l.Add(stranger, held) // a copy does not make it the stranger's
 	for i, closer := range []*client.Issuer{stranger, heir} {
 		l.Add(closer, fixture.Capsule("pay").Stopped("denied").With("operator", "").With("epoch_id", fmt.Sprint(i)).After(held.ID(), "supersedes"))
 		open, _, err := l.Client(auditor).Search(t.Context(), url.Values{"open": {"true"}}, "")

@@ -153,16 +153,17 @@ func VerifyCertificates(chain []*x509.Certificate, root *x509.Certificate, issue
 		return nil, finding.Errorf(finding.Issuer, "certificate_issuer_mismatch", "the leaf certificate does not name iss %.200q", issuer)
 	}
 	// crypto/x509 holds the alternative names to the constraints, but not the common name.
-	byCommonName := issuer == leaf.Subject.CommonName && !slices.Contains(alternativeNames(leaf), issuer)
-	if rules < Rules2 || !byCommonName {
+	name := leaf.Subject.CommonName
+	byCommonName := issuer == name || didNamesCommonName(issuer)
+	if rules < Rules2 || !byCommonName || slices.Contains(alternativeNames(leaf), name) {
 		return paths[0], nil
 	}
 	for _, path := range paths {
-		if !slices.ContainsFunc(path[1:], func(ca *x509.Certificate) bool { return !permitsCommonName(ca, issuer) }) {
+		if !slices.ContainsFunc(path[1:], func(ca *x509.Certificate) bool { return !permitsCommonName(ca, name) }) {
 			return path, nil
 		}
 	}
-	return nil, finding.Errorf(finding.Issuer, "certificate_name_not_permitted", "the common name %.200q is outside the name constraints of its CA", issuer)
+	return nil, finding.Errorf(finding.Issuer, "certificate_name_not_permitted", "the common name %.200q is outside the name constraints of its CA", name)
 }
 
 // leafNames returns the iss values that a certificate vouches for, the most

@@ -49,3 +49,18 @@ func matchesDID(did string, path []*x509.Certificate) bool {
 	}
 	return anchored && len(parts) > 1
 }
+
+// didNamesCommonName reports whether a did:x509 identifier has a condition on the common name.
+func didNamesCommonName(did string) bool {
+	conditions, isDID := strings.CutPrefix(did, "did:x509:")
+	for condition := range strings.SplitSeq(conditions, "::") {
+		if pairs, ok := strings.CutPrefix(condition, "subject:"); ok && isDID {
+			for pair := range slices.Chunk(strings.Split(pairs, ":"), 2) {
+				if pair[0] == "CN" {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
