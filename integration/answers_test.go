@@ -15,6 +15,8 @@ import (
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/verify/capsule"
+	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/policy"
 )
 
 func TestAgentExample(t *testing.T) {
@@ -194,4 +196,23 @@ func TestEnrollingASuccessor(t *testing.T) {
 	root := strings.TrimSpace(s.typed(0, "memory root m.jsonl --seq 2").stdout)
 	s.ledger("c.json", fixture.Capsule("minted").With(capsule.MemberProvenance+"/memory_chain_root", root))
 	newShell(t).typed(0, "verify --require pb3 --memory "+s.path("m.jsonl")+" "+s.path("c.json")).says("why-believed  clean")
+}
+
+func TestEnrollBindsAKeysOlderGrantsOrSaysThatItDidNot(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).serve("data")
+	key := s.enroll("agent", "--role", "delegate")
+	fixture.Must(s.client().EditPolicy(t.Context(), fixture.Must(keys.ParseSigner(s.read("data/admin.jwk"))), func(d *policy.Document) error {
+		d.AddIssuer(policy.Issuer{Key: key.Public, Patterns: []string{"intern*", "host"}, Operators: []string{"acme"}})
+		d.AddIssuer(policy.Issuer{Key: key.Public, Patterns: []string{"*"}, Operators: []string{"acme"}})
+		return nil
+	}))
+	const enroll = "policy enroll --admin-key data/admin.jwk --key agent.pub.jwk "
+	s.typed(2, enroll+"--issuer intern* --developer intern*").says("no grant with an operator")
+	s.typed(0, enroll+"--issuer * --developer intern*").says(`under iss ["intern*" "host"] this key may sign as any agent`)
+	s.typed(2, enroll+"--developer intern* --operator globex").says("takes no other right")
+	s.typed(0, enroll+"--developer intern*").says("Enrolled")
+	s.typed(0, enroll+"--developer intern*").says("nothing changed")
+	s.typed(2, enroll+"--developer po-agent*").says("no grant that admits any agent")
+	s.typed(1, "register --key agent.jwk --out out --issuer host "+s.ledger("ledger.jsonl", fixture.Capsule("a"))).says("developer_not_allowed")
 }

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"strings"
@@ -128,4 +129,34 @@ func TestOnlyKeysForSignaturesAreTrusted(t *testing.T) {
 	}
 	s.typed(2, enroll+"--key enc.jwk").says(`its use is "enc"`)
 	s.typed(0, "policy revoke --admin-key data/admin.jwk --key enc.jwk").says("Revoked " + key.Thumbprint.String())
+}
+
+func TestFlagsAddToTheEnvironmentsDemands(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	sh.write("stolen.jwk", signedCapsule(sh, "stolen.cose").JWK())
+	sh.write("other.jwk", signedCapsule(sh, "other.cose").JWK())
+	for _, file := range []string{"stolen.cose", "other.cose"} {
+		sh.with("CAPSULELOG_REVOKED=stolen.jwk").logctl(1, "verify", "--revoked", "other.jwk", file).says("key_revoked")
+	}
+	sh.logctl(0, "verify", "--require", "class1", "other.cose")
+	sh.with("CAPSULELOG_REQUIRE=anchored").logctl(1, "verify", "--require", "class1", "other.cose").says("anchored")
+}
+
+func TestACertificateIsRevokedByItsFingerprint(t *testing.T) {
+	t.Parallel()
+	sh, root := newShell(t), testca.NewRoot("root")
+	leaf := root.CA("intermediate").Leaf("https://example.org/agent")
+	s, _, err := fixture.Must(client.NewIssuer(leaf.Key, leaf.Chain[:2]...)).SignCapsule(fixture.Capsule("a").Sealed())
+	fixture.Check(t, err)
+	sh.write("root.pem", root.ChainPEM())
+	sh.write("a.cose", s.Encode())
+	for i, certificate := range append(leaf.Chain, testca.NewRoot("another").Chain...) {
+		sh.write("revoked.txt", fmt.Appendf(nil, "%X\n", sha256.Sum256(certificate.Raw)))
+		if i == len(leaf.Chain) {
+			sh.typed(0, "verify --trust root.pem --revoked revoked.txt a.cose")
+		} else {
+			sh.typed(1, "verify --trust root.pem --revoked revoked.txt a.cose").says("key_revoked")
+		}
+	}
 }

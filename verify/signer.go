@@ -33,6 +33,8 @@ func (t trustAt) checkSigner(r *Report) {
 	switch {
 	case key != nil && (t.isListed(key.Thumbprint) || len(s.KeyID) > 0 && t.revoked[string(s.KeyID)]):
 		r.fail(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
+	case key != nil && t.listsCertificateOf(s):
+		r.fail(finding.Issuer, "key_revoked", "a certificate of key %v is revoked", key.Thumbprint)
 	case t.isEmpty():
 	case key == nil:
 		r.fail(finding.Issuer, "key_untrusted", "the statement names no trusted key")

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/sign1"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 // Trust is the set of issuers that a verifier accepts. The zero value is empty,
@@ -110,4 +112,17 @@ func (t trustAt) isListed(thumbprint keys.Digest) bool {
 		names = append(names, root.ID)
 	}
 	return slices.ContainsFunc(names, func(name string) bool { return t.revoked[name] })
+}
+
+// listsCertificateOf reports whether Revoke named one of a statement's
+// certificates by the bytes of its SHA-256 fingerprint.
+func (t *Trust) listsCertificateOf(s *statement.Statement) bool {
+	if len(t.revoked) == 0 || !s.NamesCertificate() {
+		return false
+	}
+	chain, _ := s.CertificateChain() // a malformed one vouches for nobody
+	return slices.ContainsFunc(chain, func(c *x509.Certificate) bool {
+		fingerprint := sha256.Sum256(c.Raw)
+		return t.revoked[string(fingerprint[:])]
+	})
 }

@@ -26,7 +26,7 @@ type policyEnrollCommand struct {
 	Operator []string `empty:"ok" sep:"none" help:"An operator to write for, audit or be a root for. '*' is all; '' is the SDK's default."`
 
 	Issuer       []string `sep:"none" group:"For an issuer" placeholder:"PATTERN" help:"The iss values that it may use; * matches any text."`
-	Developer    []string `sep:"none" group:"For an issuer" placeholder:"PATTERN" help:"The agents whose capsules it may sign (default for a key: its --issuer patterns)."`
+	Developer    []string `sep:"none" group:"For an issuer" placeholder:"PATTERN" help:"The agents whose capsules it may sign (default for a key: its --issuer patterns). With no --issuer, it binds the key's grants that have none."`
 	Cite         []string `empty:"ok" sep:"none" group:"For an issuer" placeholder:"OPERATOR" help:"Another operator whose capsules it may name as parents."`
 	MemoryDomain []string `sep:"none" group:"For an issuer" placeholder:"DOMAIN" help:"A memory domain that it owns."`
 	Opaque       bool     `group:"For an issuer" help:"Those domains are hashed by another system, so only their order is checked."`
@@ -83,7 +83,8 @@ func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
 		who = grant.Key.Thumbprint.String()
 	}
 
-	return c.edit(ctx, g, fmt.Sprintf("Enrolled %s as %s.", who, c.Role), func(d *policy.Document) error {
+	var unbound []*policy.Issuer
+	err = c.edit(ctx, g, fmt.Sprintf("Enrolled %s as %s.", who, c.Role), func(d *policy.Document) error {
 		if grant.Key != nil && slices.Contains(d.Revoked, grant.Key.Thumbprint) {
 			return fmt.Errorf("key %s is revoked; make a new one", who)
 		} else if c.Opaque {
@@ -102,10 +103,47 @@ func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
 			if grant.Replaces, err = c.replaced(d); err != nil {
 				return err
 			}
-			c.addIssuer(d, grant, roots)
+			if grant.Key == nil {
+				c.addRoots(d, grant, roots)
+				break
+			}
+			if err := enrollKey(d, grant); err != nil {
+				return err
+			}
+			unbound = d.Unbound(grant.Key.Thumbprint)
 		}
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	for _, grant := range unbound {
+		warn("under iss %q this key may sign as any agent; to bind it, enrol it with --developer PATTERN and no --issuer", grant.Patterns)
+	}
+	return nil
+}
+
+// enrollKey refuses agents that would end up in no grant with an operator, since
+// the admin would think the key bound.
+func enrollKey(d *policy.Document, grant policy.Issuer) error {
+	if len(grant.Patterns) == 0 && len(grant.Developers) > 0 {
+		d.Bind(grant.Key.Thumbprint, grant.Developers)
+	} else {
+		d.Enroll(grant)
+	}
+	hasThem := func(other policy.Issuer) bool {
+		lacks := func(developer string) bool { return !slices.Contains(other.Developers, developer) }
+		samePatterns := len(grant.Patterns) == 0 || slices.Equal(other.Patterns, grant.Patterns)
+		sameKey := other.Key != nil && other.Key.Thumbprint == grant.Key.Thumbprint
+		return sameKey && samePatterns && len(other.Operators) > 0 && !slices.ContainsFunc(grant.Developers, lacks)
+	}
+	switch {
+	case len(grant.Developers) == 0 || slices.ContainsFunc(d.Issuers, hasThem):
+		return nil
+	case len(grant.Patterns) == 0:
+		return errors.New("the key has no grant that admits any agent; to add an agent to a grant, name that with --issuer")
+	}
+	return fmt.Errorf("the key has no grant with an operator and exactly the iss patterns %q; add --operator, or leave out --issuer to bind the grants that it has", grant.Patterns)
 }
 
 // replaced returns the keys that --replaces names. Each must be in the policy,
@@ -137,10 +175,7 @@ func (c policyEnrollCommand) replaced(d *policy.Document) (thumbprints []keys.Di
 	return thumbprints, nil
 }
 
-func (c policyEnrollCommand) addIssuer(d *policy.Document, grant policy.Issuer, roots *keys.Bundle) {
-	if grant.Key != nil {
-		d.Enroll(grant)
-	}
+func (c policyEnrollCommand) addRoots(d *policy.Document, grant policy.Issuer, roots *keys.Bundle) {
 	for _, root := range roots.Certificates {
 		if c.X509Root != "" {
 			grant.X509Root = root.Raw
@@ -159,7 +194,9 @@ func (c policyEnrollCommand) checkFlags(grant policy.Issuer) error {
 	case c.Opaque && len(c.MemoryDomain) == 0:
 		return errors.New("--opaque needs --memory-domain")
 	case c.Role == "issuer" && len(c.Developer) > 0 && len(c.Issuer) == 0:
-		return errors.New("--developer needs --issuer, to say which grant it is for")
+		if c.Key == "" || len(slices.Concat(c.Operator, c.Replaces, c.Cite, c.MemoryDomain, c.ContentType, grant.Ledgers)) > 0 || c.RateLimit != 0 {
+			return errors.New("without --issuer, --developer binds a key's existing grants, and takes no other right with it")
+		}
 	case c.Role == "issuer" && len(grant.Patterns)+len(grant.Ledgers) == 0:
 		return errors.New("an issuer needs --issuer PATTERN, or --ledger")
 	case c.Role == "issuer" && len(slices.Concat(c.Operator, c.Developer, c.Replaces, c.Cite, c.MemoryDomain, c.ContentType, grant.Ledgers)) == 0 && c.RateLimit == 0:

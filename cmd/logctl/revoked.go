@@ -1,6 +1,8 @@
 package main
 
 import (
+	"crypto/sha256"
+	"crypto/x509"
 	"fmt"
 	"slices"
 
@@ -29,12 +31,31 @@ func (k *knownKeys) add(list ...*keys.Public) {
 	}
 }
 
+// addCertificate knows a key by its certificate's fingerprint, since a root need not travel with statements.
+func (k *knownKeys) addCertificate(der []byte) {
+	certificate, err := x509.ParseCertificate(der)
+	if err != nil {
+		return
+	}
+	if key, err := keys.NewPublic(certificate.PublicKey); err == nil {
+		fingerprint := sha256.Sum256(der)
+		key.ID = string(fingerprint[:])
+		k.add(key)
+	}
+}
+
 // addTrust takes a file that Verifier.AddTrust has accepted.
 func (k *knownKeys) addTrust(path string, data []byte) error {
 	if s, err := statement.Parse(data); err == nil {
 		p, err := policy.Parse(s.Payload)
+		if err != nil {
+			return err
+		}
 		k.policies = append(k.policies, p)
-		return err
+		for _, grant := range p.Issuers {
+			k.addCertificate(slices.Concat(grant.X509Root, grant.SPIFFERoot))
+		}
+		return nil
 	}
 	bundle, err := keys.ParseBundle(data)
 	if err != nil {
@@ -42,6 +63,9 @@ func (k *knownKeys) addTrust(path string, data []byte) error {
 	}
 	warnSkippedKeys(path, bundle)
 	k.add(bundle.Keys...)
+	for _, certificate := range bundle.Certificates {
+		k.addCertificate(certificate.Raw)
+	}
 	for _, skipped := range bundle.Skipped {
 		k.add(skipped.Key)
 	}

@@ -26,7 +26,7 @@ import (
 // evidenceFlags say what verify trusts, and what evidence it has.
 type evidenceFlags struct {
 	Trust   []string `sep:"none" placeholder:"FILE" help:"Issuers to trust: a JWK, a JWK set, a SPIFFE bundle, PEM keys or roots, or a logged policy statement."`
-	Revoked []string `sep:"none" placeholder:"FILE" help:"Keys to distrust: thumbprints or kids, one a line, JWKs or PEM."`
+	Revoked []string `sep:"none" repeat:"add" placeholder:"FILE" help:"Keys to distrust: thumbprints or kids, one a line, JWKs or PEM."`
 	Receipt []string `sep:"none" placeholder:"FILE" help:"A receipt that is kept apart from its statement."`
 	witnessFlag
 

@@ -19,7 +19,7 @@ import (
 
 type verifyCommand struct {
 	evidenceFlags
-	Require []string   `placeholder:"WHAT" help:"Fail unless anchored, memory-anchored, or the named check ran and passed."`
+	Require []string   `repeat:"add" placeholder:"WHAT" help:"Fail unless anchored, memory-anchored, or the named check ran and passed."`
 	HTML    reportFile `name:"html" placeholder:"FILE" help:"Also write the reports as one printable page."`
 	Verbose bool       `help:"Show every report. By default, only failures are shown after the first ten."`
 	Files   []string   `arg:"" sep:"none" name:"file" help:"Statements (.cose), capsule JSON, ledgers, delegation chains, TRACE records, fork evidence, folders, or -."`

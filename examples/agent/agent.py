@@ -2,6 +2,7 @@ from functools import partial
 from sys import argv
 
 import capsule_emit
+
 from capsulelog import Memory
 
 seal = partial(capsule_emit.seal, action="pay", operator="acme", developer="po-agent@1", witness=False)

@@ -8,9 +8,11 @@
 //	empty:"unset"  an empty environment variable counts as no variable
 //	repeat:"last"  the last value wins, as it does for any flag with a default
 //	repeat:"no"    it does not, although the flag has a default
+//	repeat:"add"   a list's values add to its environment variable's
 package flagcheck
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -19,7 +21,7 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-// Check looks at every flag of the command that was parsed.
+// Check looks at every flag of the command that was parsed, and completes the lists that add up.
 func Check(command *kong.Context) error {
 	for _, flag := range command.Flags() {
 		if flag.IsBool() {
@@ -27,7 +29,7 @@ func Check(command *kong.Context) error {
 		}
 		var err error
 		if slices.ContainsFunc(command.Path, func(step *kong.Path) bool { return step.Flag == flag }) {
-			err = checkArguments(flag, Values(command.Args, flag.Name))
+			err = cmp.Or(checkArguments(flag, Values(command.Args, flag.Name)), addEnvironment(flag))
 		} else {
 			err = checkEnvironment(flag)
 		}
@@ -79,6 +81,22 @@ func checkEnvironment(flag *kong.Flag) error {
 	return nil
 }
 
+// addEnvironment keeps a flag from displacing a demand that the environment makes.
+func addEnvironment(flag *kong.Flag) error {
+	if flag.Tag.Get("repeat") != "add" {
+		return nil
+	}
+	if err := checkEnvironment(flag); err != nil {
+		return err
+	}
+	for _, variable := range flag.Envs {
+		if value, set := os.LookupEnv(variable); set {
+			return flag.Parse(kong.ScanFromTokens(kong.Token{Type: kong.FlagValueToken, Value: value}), flag.Target)
+		}
+	}
+	return nil
+}
+
 // isEmpty also finds an empty item in a list, where kong would drop the last one.
 func isEmpty(flag *kong.Flag, value string) bool {
 	if flag.Tag.Get("empty") == "ok" {
@@ -95,7 +113,7 @@ func isEmpty(flag *kong.Flag, value string) bool {
 // gives and its caller overrides.
 func mayRepeat(flag *kong.Flag) bool {
 	if flag.Tag.Has("repeat") {
-		return flag.Tag.Get("repeat") == "last"
+		return flag.Tag.Get("repeat") != "no"
 	}
 	return flag.IsSlice() || flag.HasDefault
 }

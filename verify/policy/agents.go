@@ -6,6 +6,25 @@ import (
 	"github.com/capsulelog/capsulelog/verify/keys"
 )
 
+// Unbound returns those of a key's grants under which it may sign any agent's capsules.
+func (d *Document) Unbound(key keys.Digest) (grants []*Issuer) {
+	for i := range d.Issuers {
+		grant := &d.Issuers[i]
+		if grant.Key != nil && grant.Key.Thumbprint == key && len(grant.Operators) > 0 && len(grant.Developers) == 0 {
+			grants = append(grants, grant)
+		}
+	}
+	return grants
+}
+
+// Bind limits each of a key's unbound grants to some agents.
+func (d *Document) Bind(key keys.Digest, developers []string) {
+	d.Issuers = slices.Clone(d.Issuers)
+	for _, grant := range d.Unbound(key) {
+		grant.Developers = developers
+	}
+}
+
 func (grant *Issuer) listsAgent(developer string) bool {
 	return slices.ContainsFunc(grant.Developers, func(pattern string) bool { return matches(pattern, developer) })
 }
