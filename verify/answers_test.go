@@ -325,10 +325,11 @@ func TestAnUnnamedDecisionServesOneAction(t *testing.T) {
 	chain := beliefChain(unnamedDecision(1))
 	stranger := f.Issuer("globex")
 	borrowed := f.Add(stranger, remembering(fixture.Capsule("borrowed").With("operator", "globex"), chain))[0]
+	colleagues := f.Add(f.relay, remembering(fixture.Capsule("a colleague's"), chain))[0]
 	first := remembering(fixture.Capsule("pay/1"), chain)
 	confirmation := remembering(fixture.Capsule("pay/2"), chain).With("effect/request_digest", fixture.Digest("request pay/1")).After(first.ID(), "confirms")
 	logged := f.Add(f.agent, first, confirmation, remembering(fixture.Capsule("pay/1").Stopped("denied"), chain), remembering(fixture.Capsule("pay/3"), chain))
-	for i, r := range f.together(f.withMemory(f.verifier(), chain, f.registerMemory(chain)), append(logged, borrowed)...) {
+	for i, r := range f.together(f.withMemory(f.verifier(), chain, f.registerMemory(chain)), append(logged, borrowed, colleagues)...) {
 		if i < 3 {
 			want(t, fmt.Sprint("capsule ", i), r, finding.PB3, verify.Passed, "")
 		} else if want(t, fmt.Sprint("capsule ", i), r, finding.PB3, verify.Failed, "memory_decision_reused"); r.Derived.Belief != "" {
@@ -353,8 +354,8 @@ func TestAMemoryRootAnchorsOnlyItsOwnTenantsCapsules(t *testing.T) {
 		status verify.Status
 		code   string
 	}{
-		"a colleague's root":              {f.withMemory(f.verifier(), chain, own), verify.Passed, ""},
-		"beside a foreign one":            {f.withMemory(f.verifier(), chain, foreign, own, sibling), verify.Passed, ""},
+		"a colleague's root":              {f.withMemory(f.verifier(), chain, own), verify.Passed, "memory_of_another_agent"},
+		"beside a foreign one":            {f.withMemory(f.verifier(), chain, foreign, own, sibling), verify.Passed, "memory_of_another_agent"},
 		"another tenant's":                {f.withMemory(f.verifier(), nil, foreign), verify.Failed, "memory_domain_foreign"},
 		"another domain than the chain's": {f.withMemory(f.verifier(), chain, sibling), verify.Failed, "memory_domain_mismatch"},
 		"a domain of no operator":         {f.withMemory(f.verifier(), nil, ownerless), verify.NotRun, "memory_owner_unknown"},
@@ -415,6 +416,8 @@ func TestNoAnswerIsDrawnFromAnAlteredFile(t *testing.T) {
 			t.Errorf("%s: %+v", name, r)
 		}
 	}
+
+	want(t, "no receipt", v.Capsule(t.Context(), doc().Sealed()), finding.PB3, verify.NotRun, "capsule_in_doubt")
 
 	// Signed afresh, it is not altered, but its borrowed receipt gives it away.
 	forged := testlog.Sign(f.agent, doc().With("epoch_id", "2"))

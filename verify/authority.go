@@ -77,6 +77,7 @@ func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Cap
 	}
 	chain, err := v.findChain(ctx, c.Extension.AuthzRef)
 	if err != nil {
+		r.unresolved = c.Dispatches()
 		forThisAction := func(other *delegation.Chain) bool { return c.ActionID != "" && other.Last().ActionID == c.ActionID }
 		if slices.ContainsFunc(v.Chains, forThisAction) {
 			r.fail(finding.PB1, "authz_ref_mismatch", "the chain given for this action is not the one that authz_ref names")
@@ -95,17 +96,22 @@ func (v *Verifier) checkAuthority(ctx context.Context, r *Report, c *capsule.Cap
 	}
 	// Each part may fail the check, or leave it unsettled.
 	granted := trust.checkGrantor(r, c, chain)
+	hop := chain.ActionHop()
+	claims := hop >= 0 && c.Dispatches() && chain.Last().ActionID == c.ActionID && !r.failed(finding.PB1)
+	if claims {
+		// The hop that names the action is the grant, and its holder can add any number
+		// of others below it. A dispatch uses it up even if it then does not fit.
+		r.grant = singleUse{id: chain.Hops[hop].ContentID(), madeAt: signedAt}
+		if held {
+			r.grant.title = asHolder
+		}
+	}
 	fits := checkFit(r, c, chain.Last())
 	inForce := checkInForce(r, c, action.places, signedAt, chain.Last())
-	unused := true
 	if r.failed(finding.PB1) {
 		return
 	}
-	if hop := chain.ActionHop(); hop >= 0 && c.Dispatches() {
-		// The hop that names the action is the grant. Its holder can add any number of others below it.
-		r.grant = singleUse{chain.Hops[hop].ContentID(), held}
-		unused = v.Seen.checkGrant(r, action)
-	}
+	unused := !claims || v.Seen.checkGrant(r, action, chain.Keys()[hop+1:])
 	if granted && fits && held && inForce && unused && r.conclude(finding.PB1) {
 		r.Authority = describeAuthority(chain)
 		_, r.Authority.TimeProven = signedAt.earliest()

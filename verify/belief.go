@@ -3,6 +3,7 @@ package verify
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/capsule"
@@ -62,8 +63,8 @@ func (v *Verifier) checkBelief(r *Report, c *capsule.Capsule, chain *memory.Chai
 	belief := decisions[0]
 	if belief.Unnamed {
 		// A root is no secret once it is in a capsule, but only its domain's owner can anchor it.
-		_, unanchored := v.findAnchor(r, c)
-		r.decision = singleUse{receipts.Hash(*c.Extension.MemoryRoot), unanchored == nil}
+		_, title, _ := v.findAnchor(r, c)
+		r.decision = singleUse{receipts.Hash(*c.Extension.MemoryRoot), title, v.Seen.with(r).places}
 		if v.Seen.checkDecision(r); r.failed(finding.PB3) {
 			return
 		}
@@ -91,7 +92,7 @@ func (v *Verifier) checkBelief(r *Report, c *capsule.Capsule, chain *memory.Chai
 }
 
 // AddMemoryReceipt adds a memory root statement, with its receipt, as evidence
-// for the memory axis. Set LogKeys and Trust first.
+// for the memory axis. Set LogKeys and Trust, with its revocations, first.
 func (v *Verifier) AddMemoryReceipt(ctx context.Context, data []byte) {
 	if v.memoryRoots == nil {
 		v.memoryRoots = map[keys.Digest][]*Report{}
@@ -108,32 +109,49 @@ func (v *Verifier) checkMemoryReceipt(r *Report, c *capsule.Capsule) {
 	if v.memoryRoots == nil {
 		return
 	}
-	root, shortfall := v.findAnchor(r, c)
+	root, title, shortfall := v.findAnchor(r, c)
 	if shortfall != nil {
 		r.add(*shortfall)
 		return
 	}
 	r.ran(finding.MemoryReceipt)
 	r.Derived.MemoryMode, r.Derived.MemoryDomain = capsule.Anchored, root.Domain
+	if title != asHolder {
+		r.Findings.Warn(finding.MemoryReceipt, "memory_of_another_agent", "domain %.200q is its operator's, but nothing shows that it is this agent's", root.Domain)
+	}
 	if root.IsOpaque() {
 		r.Findings.Warn(finding.MemoryReceipt, "memory_domain_opaque", "the domain is opaque: the log checked only the order of its roots")
 	}
 }
 
 // findAnchor returns a logged root that anchors the capsule's memory, or why there is none.
-func (v *Verifier) findAnchor(r *Report, c *capsule.Capsule) (*memory.Root, *finding.Finding) {
+func (v *Verifier) findAnchor(r *Report, c *capsule.Capsule) (*memory.Root, title, *finding.Finding) {
 	shortfall := finding.Errorf(finding.MemoryReceipt, "memory_root_not_covered", "no given statement is a memory root that covers memory_chain_root")
 	for i, m := range v.memoryRoots[*c.Extension.MemoryRoot] {
 		next := anchorShortfall(r, c, m)
+		if next == nil && v.isOwnMemory(r, c, m) {
+			return m.Content.MemoryRoot, asHolder, nil
+		}
 		if next == nil {
-			return m.Content.MemoryRoot, nil
+			return m.Content.MemoryRoot, asColleague, nil
 		}
 		// One that may yet hold says more than one that cannot.
 		if i == 0 || shortfall.Severity == finding.Error {
 			shortfall = next
 		}
 	}
-	return nil, shortfall
+	return nil, asAnyone, shortfall
+}
+
+// isOwnMemory reports whether the root statement m is the agent's own, and not just its tenant's.
+func (v *Verifier) isOwnMemory(r *Report, c *capsule.Capsule, m *Report) bool {
+	switch {
+	case slices.ContainsFunc(v.Seen.with(r).signatures, func(s signature) bool { return s.key == m.Signer.Key }):
+		return true
+	case r.identity != nil && slices.Contains(r.identity.Rights.MemoryDomains, m.Content.MemoryRoot.Domain):
+		return true
+	}
+	return r.Agent == AgentBound && m.identity != nil && m.identity.SpeaksFor(c.Operator, c.Developer, m.Signer.Issuer)
 }
 
 // anchorShortfall returns why the root statement m does not anchor the capsule's memory, or nil.

@@ -66,11 +66,18 @@ func (v *Verifier) addPolicyFile(ctx context.Context, data []byte) error {
 			if err != nil {
 				return fmt.Errorf("its earlier policies are damaged: %w", err)
 			}
+			v.Trust.longHistory = v.Trust.longHistory || len(earlier) > keptParsed(r.Statement)
 			return v.Trust.AddLoggedPolicies(p.Origin, append(earlier, newest)...)
 		}
 	}
 	return v.Trust.AddPolicy(p)
 }
+
+func keptParsed(file *statement.Statement) int { return max(4, parsedPolicyBytes/len(file.Payload)) }
+
+// WantsLogOrder reports whether there are too many policies to keep parsed. Many
+// statements then verify far faster in the order of their log.
+func (t *Trust) WantsLogOrder() bool { return t.longHistory }
 
 // PlacePolicy reads a policy's place from its receipt, and leaves the policy
 // unparsed. With a nil key it checks nothing.
@@ -118,7 +125,7 @@ func earlierPolicies(file *statement.Statement, newest LoggedPolicy, key *receip
 		}
 		return statement.Parse(data)
 	}
-	parsed, _ := lru.New[receipts.Hash, *policy.Policy](max(4, parsedPolicyBytes/len(file.Payload))) // fails only for a size of 0
+	parsed, _ := lru.New[receipts.Hash, *policy.Policy](keptParsed(file)) // fails only for a size of 0
 	var policies []LoggedPolicy
 	successor := newest
 	// A few at a time, so that a file of junk is refused at its first frames.

@@ -65,6 +65,7 @@ type Report struct {
 	identity *policy.Identity // the signer, where a policy allowed it
 	// The things that serve only one action, and that this capsule laid claim to.
 	grant, decision singleUse
+	unresolved      bool // it dispatched under a chain that is not at hand
 }
 
 // Derived holds what the verifier worked out for itself.
@@ -155,8 +156,8 @@ func (r *Report) notRun(check finding.Check, code, format string, args ...any) {
 func (r *Report) conclude(check finding.Check) bool {
 	switch {
 	case r.failed(check):
-	case r.Doubtful():
-		r.notRun(check, "capsule_in_doubt", "the capsule's signer or receipt was rejected, so evidence cannot speak for it")
+	case r.failed(finding.Issuer, finding.Receipt):
+		r.notRun(check, "capsule_in_doubt", "the capsule's issuer or receipt check failed, so evidence cannot speak for it")
 	default:
 		r.ran(check)
 	}

@@ -24,6 +24,8 @@ type Seen struct {
 	capsules map[Action]*sighting
 	links    map[receipts.Hash]link // by capsule id
 	uses     map[receipts.Hash]*uses
+	// unresolved has, by action id, the dispatches whose chain is not at hand.
+	unresolved map[receipts.Hash][]*sighting
 }
 
 // Action tells capsules apart. All the statements of one capsule share it.
@@ -40,14 +42,6 @@ func (r *Report) Action() (Action, bool) {
 	}
 	id, _ := keys.ParseHex64(*r.CapsuleID)
 	return id, true
-}
-
-// singleUse is a claim on something that serves one action: a grant or a decision.
-type singleUse struct {
-	id receipts.Hash
-	// entitled is set if the claimant is known to be the thing's holder. Those
-	// come first, so that nobody else can use it up.
-	entitled bool
 }
 
 // sighting is what all the statements of one capsule show. It has digests in
@@ -108,21 +102,6 @@ func (s *sighting) absorb(other *sighting) {
 	s.signatures = append(s.signatures, other.signatures...)
 }
 
-// before puts what is logged first, in the log's order. The agent's clock orders only the rest.
-func (s *sighting) before(other *sighting) bool {
-	mine, logged := s.places.earliest()
-	theirs, otherLogged := other.places.earliest()
-	switch {
-	case logged != otherLogged:
-		return logged
-	case logged && mine.before(theirs) != theirs.before(mine):
-		return mine.before(theirs)
-	case !s.claimed.Equal(other.claimed):
-		return s.claimed.Before(other.claimed)
-	}
-	return slices.Compare(s.id[:], other.id[:]) < 0
-}
-
 // Add records capsules. It ignores those that are altered or in doubt, since
 // anyone could have made them up.
 func (seen *Seen) Add(reports ...*Report) {
@@ -130,6 +109,7 @@ func (seen *Seen) Add(reports ...*Report) {
 	defer seen.mu.Unlock()
 	if seen.capsules == nil {
 		seen.capsules, seen.links, seen.uses = map[Action]*sighting{}, map[receipts.Hash]link{}, map[receipts.Hash]*uses{}
+		seen.unresolved = map[receipts.Hash][]*sighting{}
 	}
 	for _, r := range reports {
 		action, ok := r.Action()
@@ -140,9 +120,6 @@ func (seen *Seen) Add(reports ...*Report) {
 		if r.Content.Capsule.Parent != "" {
 			seen.links[s.id] = s.link
 		}
-		if !r.Content.Capsule.Extension.Present {
-			continue
-		}
 		if known := seen.capsules[action]; known != nil {
 			known.absorb(s)
 			s = known
@@ -150,6 +127,10 @@ func (seen *Seen) Add(reports ...*Report) {
 		seen.capsules[action] = s
 		seen.addUse(r.grant, s)
 		seen.addUse(r.decision, s)
+		if r.unresolved {
+			id := digestOf(r.Content.Capsule.ActionID)
+			seen.unresolved[id] = append(seen.unresolved[id], s)
+		}
 	}
 }
 

@@ -41,10 +41,13 @@ func TimesOf(fields *capsule.Fields, logged time.Time) Times {
 
 // checkTime holds a capsule's timestamp against its earliest receipt. Any
 // receipt can show it to be too late, but only a first one can clear it.
-func checkTime(r *Report, c *capsule.Capsule) {
+func (v *Verifier) checkTime(r *Report, c *capsule.Capsule) {
 	earliest, logged := r.places.earliest()
 	if _, valid := c.Time(); !valid || !logged {
 		return
+	}
+	if v.Seen != nil { // another signer may have logged it earlier
+		earliest, _ = v.Seen.with(r).places.earliest()
 	}
 	times := TimesOf(&c.Fields, earliest.time)
 	times.Late = times.Late && earliest.first

@@ -22,6 +22,8 @@ type Trust struct {
 	roots   []*x509.Certificate
 
 	logs map[string]*history // by origin
+	// longHistory is set if some log's policies cannot all stay parsed.
+	longHistory bool
 
 	delegationRoots map[keys.Digest]policy.Scoped
 	revoked         map[string]bool

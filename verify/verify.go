@@ -178,7 +178,7 @@ func (v *Verifier) checkCapsule(ctx context.Context, r *Report, trust trustAt) {
 	}
 	r.Agent = agentStanding(r, c)
 	trust.checkProducers(r)
-	checkTime(r, c)
+	v.checkTime(r, c)
 	if !c.Extension.Present {
 		return
 	}

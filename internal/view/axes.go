@@ -61,16 +61,16 @@ func authorityFacts(a *verify.Authority) []Fact {
 	if a == nil {
 		return nil
 	}
-	bound, standing := "", ""
+	bound, reach := "", "for one action, unless a capsule that is not in view used it first"
 	if a.Standing {
-		standing = "standing, for any number of actions"
+		reach = "standing, for any number of actions"
 	}
 	if a.ActionHop != nil && *a.ActionHop == 0 {
 		bound = "hop 0, the root"
 	} else if a.ActionHop != nil {
 		bound = fmt.Sprintf("hop %d, below the root", *a.ActionHop)
 	}
-	return Facts("authority", standing, "scopes", strings.Join(a.Scopes, ", "), "granted by", a.Root, "action set at", bound, "until", Time(a.ExpiresAt))
+	return Facts("authority", reach, "scopes", strings.Join(a.Scopes, ", "), "granted by", a.Root, "action set at", bound, "until", Time(a.ExpiresAt))
 }
 
 func did(r *verify.Report, c *capsule.Capsule) Axis {
@@ -101,10 +101,16 @@ func believed(r *verify.Report, c *capsule.Capsule) Axis {
 		a.Answer, a.Tone = "CONTRADICTED by the memory chain", Bad
 	case r.Derived.Belief == verify.BeliefClean && r.Findings.Has("quarantine_underclaim"):
 		a.Answer, a.Tone = "clean by its memory chain, though it claims otherwise", Notice
+	case r.Derived.Belief == verify.BeliefClean && r.Findings.Has("memory_of_another_agent"):
+		a.Answer, a.Tone = "clean by a memory chain that may be another agent's", Notice
+	case r.Derived.Belief == verify.BeliefClean && r.Signer == nil && len(r.Content.Producers) == 0:
+		a.Answer, a.Tone = "clean by the memory chain that it names, but no signature stands behind it", Notice
 	case r.Derived.Belief == verify.BeliefClean:
 		a.Answer, a.Tone = "clean", Good
 	case claimsClean:
 		a.Answer = "claimed clean, not checked"
+	case c.Extension.QuarantineAttested != nil:
+		a.Answer, a.Tone = "admits quarantined input, not checked", Notice
 	case c.Extension.MemoryRoot != nil:
 		a.Answer = "not checked"
 	}

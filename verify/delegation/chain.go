@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/jcs"
@@ -32,6 +33,19 @@ type Hop struct {
 	digest    string // of the whole hop, in hex
 	signed    []byte
 	signature []byte
+	// signer is a key under which the signature has held. Many capsules name one chain.
+	signer *atomic.Pointer[keys.Public]
+}
+
+func (h *Hop) isSignedBy(key *keys.Public) bool {
+	if known := h.signer.Load(); known != nil && known.Thumbprint == key.Thumbprint {
+		return true
+	}
+	valid := key.Verify(h.signed, h.signature)
+	if valid {
+		h.signer.Store(key)
+	}
+	return valid
 }
 
 // Confirmation holds the subject's key.
@@ -143,6 +157,7 @@ func (h *Hop) parse(v *jcs.Value) *finding.Finding {
 	digest, err := v.Digest()
 	if err == nil {
 		h.digest = hex.EncodeToString(digest[:])
+		h.signer = new(atomic.Pointer[keys.Public])
 		h.signed, err = v.Without("signature").Canonical()
 	}
 	if err != nil {

@@ -32,7 +32,7 @@ func (c *Chain) Verify(pins Pins) (operators []string, f finding.List) {
 		var key *keys.Public
 		key, operators = pins.DelegationRoot(root.IssuerKey)
 		pinned(0, root.IssuerKey, key != nil, "root_key_unpinned")
-		if key != nil && !key.Verify(root.signed, root.signature) {
+		if key != nil && !root.isSignedBy(key) {
 			f.Fail(finding.Delegation, "hop_signature_invalid", "hop 0 is not signed by the root key that it names")
 		}
 	}
@@ -71,7 +71,7 @@ func (c *Chain) CheckLinks() (f finding.List) {
 		if hop.Issuer != parent.Subject {
 			fail("issuer_mismatch", "has an issuer other than its parent's subject")
 		}
-		if !parent.Confirmation.Key.Verify(hop.signed, hop.signature) {
+		if !hop.isSignedBy(parent.Confirmation.Key) {
 			fail("hop_signature_invalid", "is not signed by its parent's key")
 		}
 		granted := make(map[string]bool, len(parent.Scopes))
