@@ -83,14 +83,19 @@ func (c *Client) checkReceipt(receipt []byte, id receipts.Hash) (*receipts.Inclu
 }
 
 // WithReceipt returns a copy of s that has the given receipts in place of any
-// others from this log. Other logs' receipts stay.
+// others from this log. Other logs' receipts stay, and a cosigned one gives way only to another.
 func (c *Client) WithReceipt(s *statement.Statement, fresh ...[]byte) *statement.Statement {
 	with := *s
 	with.Receipts = slices.CompactFunc(slices.Clone(fresh), bytes.Equal)
+	id := s.ID()
+	hasCheckpoint := func(receipt []byte) bool {
+		inclusion, err := c.Key.VerifyInclusion(receipt, id[:])
+		return err == nil && inclusion.Checkpoint != nil
+	}
 	for _, other := range s.Receipts {
-		id := s.ID()
 		_, notOurs := c.Key.VerifyInclusion(other, id[:])
-		if notOurs != nil && !slices.ContainsFunc(fresh, func(receipt []byte) bool { return bytes.Equal(receipt, other) }) {
+		stays := notOurs != nil || hasCheckpoint(other) && !slices.ContainsFunc(fresh, hasCheckpoint)
+		if stays && !slices.ContainsFunc(fresh, func(receipt []byte) bool { return bytes.Equal(receipt, other) }) {
 			with.Receipts = append(with.Receipts, other)
 		}
 	}

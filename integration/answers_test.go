@@ -13,10 +13,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/fixture"
+	"github.com/capsulelog/capsulelog/internal/testlog"
+	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/capsule"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
+	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 func TestAgentExample(t *testing.T) {
@@ -80,6 +84,7 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 	yesterday := now.AddDate(0, 0, -1)
 	from := "--at " + now.Add(-time.Minute).Format(time.RFC3339)
 	standing, once, expired := grant("standing", from), grant("once", from+" --action-id once"), grant("expired", "--at "+yesterday.Format(time.RFC3339))
+	extended := strings.TrimSpace(s.typed(0, "delegate --key agent.jwk --chain chains/once.json --subject po-agent@1 --subject-key agent.pub.jwk --scope send_payment --out chains/extended.json "+from).stdout)
 	s.typed(0, "register --key agent.jwk --out logged-chains chains")
 	pay := func(action, ref string, at time.Time) fixture.Doc {
 		return fixture.Capsule(action).With("timestamp", at.UTC().Format(time.RFC3339)).With(capsule.MemberProvenance+"/authz_ref", ref)
@@ -97,6 +102,7 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 		{agent, pay("countersigned", standing, now), permitted},
 		{agent, pay("once", once, now), permitted},
 		{agent, pay("once", once, now).With("epoch_id", "again"), forbidden},
+		{agent, pay("once", extended, now), forbidden},
 		{agent, pay("backdated", expired, yesterday), "not proven: it was logged after its authority expired"},
 		{agent, pay("postdated", standing, now.Add(30*time.Minute)), permitted},
 	}
@@ -117,9 +123,9 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 
 	s.typed(0, "policy show --out policy.cose")
 	const everything = "verify --trust policy.cose --chain-from-log --key agent.jwk out"
-	s.typed(1, everything+" --html all.html").says("8 checked: 4 anchored, 0 with no failure but not anchored, 4 failed")
+	s.typed(1, everything+" --html all.html").says("9 checked: 4 anchored, 0 with no failure but not anchored, 5 failed")
 	whole := string(s.read("all.html"))
-	if !strings.Contains(whole, "4 of 8 failed") || strings.Count(whole, "<h2>Signers") != 1 {
+	if !strings.Contains(whole, "5 of 9 failed") || strings.Count(whole, "<h2>Signers") != 1 {
 		t.Error("the report does not show each capsule once, with the signers of the one that has two")
 	}
 	type line struct {
@@ -157,13 +163,13 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 
 	marks := []string{"signed by", "logged late", "postdated", "1 more signer"}
 	listed := s.typed(0, "search --key agent.jwk --kind capsule --out hits").says(marks...)
-	if rows := strings.Count(listed.stdout, "\n") - 1; rows != 8 || len(fixture.Must(os.ReadDir(s.path("hits")))) != 9 {
-		t.Errorf("the search has %d rows, want 8, and its folder must have all 9 statements", rows)
+	if rows := strings.Count(listed.stdout, "\n") - 1; rows != 9 || len(fixture.Must(os.ReadDir(s.path("hits")))) != 10 {
+		t.Errorf("the search has %d rows, want 9, and its folder must have all 10 statements", rows)
 	}
 	for _, list := range []string{"/ui/search?kind=capsule", "/ui/agent"} {
 		page := outcome{t: t, stdout: s.page(list)}
-		if rows := strings.Count(page.says(marks...).stdout, `href="/ui/entries/`); rows != 8 {
-			t.Errorf("%s has %d rows, want 8", list, rows)
+		if rows := strings.Count(page.says(marks...).stdout, `href="/ui/entries/`); rows != 9 {
+			t.Errorf("%s has %d rows, want 9", list, rows)
 		}
 	}
 
@@ -215,4 +221,37 @@ func TestEnrollBindsAKeysOlderGrantsOrSaysThatItDidNot(t *testing.T) {
 	s.typed(0, enroll+"--developer intern*").says("nothing changed")
 	s.typed(2, enroll+"--developer po-agent*").says("no grant that admits any agent")
 	s.typed(1, "register --key agent.jwk --out out --issuer host "+s.ledger("ledger.jsonl", fixture.Capsule("a"))).says("developer_not_allowed")
+}
+
+func TestARevokedKeyAnchorsNoMemory(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).serve("data")
+	s.agent("--memory-domain", "acme/po-agent")
+	s.enroll("relay", "--issuer", "relay", "--operator", "acme", "--developer", "po-agent*")
+	s.write("request.txt", []byte("pay"))
+	s.typed(0, "memory append memory.jsonl --domain acme/po-agent --write user_intent --content request.txt")
+	s.typed(0, "memory register --key agent.jwk --issuer po-agent@1 --out roots memory.jsonl")
+	root := fixture.Must(files.Parse(fixture.Must(filepath.Glob(s.path("roots/*.cose")))[0], statement.Parse))
+	doc := fixture.Capsule("pay").With(capsule.MemberProvenance+"/memory_chain_root", verify.Summarize(root).MemoryRoot)
+	s.typed(0, "register --key relay.jwk --issuer relay --out out "+s.ledger("ledger.jsonl", doc))
+	s.typed(0, "policy show --out policy.cose")
+	const command = "verify --trust policy.cose --memory-receipt roots --require memory-anchored out"
+	s.typed(0, command)
+	s.typed(1, command+" --revoked agent.pub.jwk").says("memory_key_untrusted")
+}
+
+func TestVerifyDatesACapsuleByAllItsFiles(t *testing.T) {
+	t.Parallel()
+	s, today := newShell(t), time.Date(2026, 12, 1, 9, 30, 0, 0, time.UTC)
+	l, setClock := testlog.StartAt(t, "", today)
+	doc := fixture.Capsule("postdated").With("timestamp", "2026-12-02T09:30:00Z")
+	s.write("relay.cose", l.Add(l.Issuer("acme"), doc)[0].Encode())
+	setClock(today.AddDate(0, 0, 1))
+	s.write("agent.cose", l.Add(l.Issuer("acme"), doc)[0].Encode())
+	const command = "verify --json --log-key log.vkey agent.cose"
+	s.write("log.vkey", fixture.Must(os.ReadFile(l.Folder.Path("log.vkey"))))
+	s.typed(0, command)
+	if first := jsonLines[report](s.typed(1, command+" relay.cose"))[0]; first.Checks["time"] != "failed" {
+		t.Errorf("beside an earlier statement: %v", first.Checks)
+	}
 }

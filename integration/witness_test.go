@@ -190,6 +190,7 @@ func TestBothCommandsFollowTheWitnessPolicy(t *testing.T) {
 
 	srv := sh.serve("data", policyFlag(sh, "log "+logKey, lineA, "quorum a"))
 	file := witnessedCapsule(srv)
+	srv.logctl(0, "receipt", file) // which must keep the cosigned one
 	srv.logctl(0, "verify", file, policyFlag(sh, offlineA, "quorum a")).says("witnessed     by ")
 	// A later cosigned receipt takes the earlier one's place, but not the first's.
 	srv.enroll("auditor", "--role", "auditor", "--operator", "acme")

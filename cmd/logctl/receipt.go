@@ -27,7 +27,7 @@ type receiptCommand struct {
 }
 
 func (receiptCommand) Help() string {
-	return `A statement's file gets the receipt in place of this log's others. It always keeps the first, which alone shows when it was logged.
+	return `A statement's file gets the receipt in place of this log's others. It always keeps the first, which alone shows when it was logged, and a witnessed one until it gets another.
 
 Examples:
 

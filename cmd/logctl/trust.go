@@ -57,7 +57,7 @@ func (f *evidenceFlags) verifier(ctx context.Context, g *globals) (v *verify.Ver
 	} else if len(v.LogKeys) == 0 && len(f.Receipt)+len(f.MemoryReceipt)+len(f.WitnessPolicy) > 0 {
 		return nil, traceContext, errors.New("checking a receipt takes --log-key")
 	}
-	for _, step := range []func(context.Context, *globals, *verify.Verifier) error{f.loadTrust, f.loadChains, f.loadMemory, f.loadMemoryReceipts} {
+	for _, step := range []func(context.Context, *globals, *verify.Verifier) error{f.loadTrust, f.loadChains, f.loadMemory} {
 		if err := step(ctx, g, v); err != nil {
 			return nil, traceContext, err
 		}
@@ -83,7 +83,11 @@ func (f *evidenceFlags) verifier(ctx context.Context, g *globals) (v *verify.Ver
 	if f.MaxAge != 0 {
 		traceContext.MaxAge = max(int64(f.MaxAge.Seconds()), 1)
 	}
-	return v, traceContext, f.loadRevoked(v)
+	if err := f.loadRevoked(v); err != nil {
+		return nil, traceContext, err
+	}
+	// These are judged as they are added, so all trust and distrust comes first.
+	return v, traceContext, f.loadMemoryReceipts(ctx, v)
 }
 
 func parseTraceContext(data []byte) (c trace.Context, err error) {
@@ -176,7 +180,7 @@ func (f *evidenceFlags) loadMemory(ctx context.Context, _ *globals, v *verify.Ve
 
 // loadMemoryReceipts refuses a file that was named and is no memory root. In a
 // folder it is only skipped, since roots may be kept among other receipts.
-func (f *evidenceFlags) loadMemoryReceipts(ctx context.Context, _ *globals, v *verify.Verifier) error {
+func (f *evidenceFlags) loadMemoryReceipts(ctx context.Context, v *verify.Verifier) error {
 	found, err := input.Find(f.MemoryReceipt)
 	if err != nil {
 		return err

@@ -79,7 +79,7 @@ func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 	warnSkipped(skipped)
 	tally := verifyTally{globals: g, verbose: c.Verbose, keep: c.HTML != "", skipped: len(skipped)}
 	run := verifyRun{verifyCommand: c, verifier: verifier, traceContext: traceContext}
-	surveys := verifier.ComparesCapsules() && len(found.Groups) > 1
+	surveys := (verifier.ComparesCapsules() || len(verifier.LogKeys) > 0) && len(found.Groups) > 1
 	for _, group := range found.Groups {
 		read := group.Read
 		if surveys {
@@ -87,13 +87,12 @@ func (c *verifyCommand) Run(ctx context.Context, g *globals) error {
 		}
 		run.inputs = append(run.inputs, read)
 	}
-	// A capsule's authority may have been used by one that is read later, so all are looked at first.
 	if surveys {
-		if verifier.Seen, err = run.survey(ctx); err != nil {
+		if err := run.survey(ctx); err != nil {
 			return err
 		}
 	}
-	if err := run.each(ctx, tally.add); err != nil {
+	if err := run.each(ctx, run.inputs, tally.add); err != nil {
 		return err
 	}
 	if c.HTML != "" {
@@ -113,13 +112,13 @@ type verifyRun struct {
 	*verifyCommand
 	verifier     *verify.Verifier
 	traceContext trace.Context
-	inputs       []func() (*input.Source, error)
+	inputs       []reader
 }
 
-// each passes on the reports of all inputs, in order.
-func (c verifyRun) each(ctx context.Context, use func([]verified) error) error {
+// each passes on the inputs' reports, in order.
+func (c *verifyRun) each(ctx context.Context, inputs []reader, use func([]verified) error) error {
 	return parallel.Pipe(ctx, func(ctx context.Context, send func([]verified) error) error {
-		for chunk := range slices.Chunk(c.inputs, filesAtOnce) {
+		for chunk := range slices.Chunk(inputs, filesAtOnce) {
 			results := make([]verified, len(chunk))
 			parallel.For(len(chunk), func(i int) { results[i].lines, results[i].err = c.verifyInput(ctx, chunk[i]) })
 			if err := cmp.Or(send(results), ctx.Err()); err != nil {
@@ -130,20 +129,7 @@ func (c verifyRun) each(ctx context.Context, use func([]verified) error) error {
 	}, use)
 }
 
-// survey returns the capsules among the inputs. Faults are left for the run that reports.
-func (c verifyRun) survey(ctx context.Context) (*verify.Seen, error) {
-	seen := new(verify.Seen)
-	return seen, c.each(ctx, func(results []verified) error {
-		for _, result := range results {
-			for _, line := range result.lines {
-				seen.Add(line.Report)
-			}
-		}
-		return nil
-	})
-}
-
-func (c verifyRun) verifyInput(ctx context.Context, read func() (*input.Source, error)) ([]verifyLine, error) {
+func (c *verifyRun) verifyInput(ctx context.Context, read reader) ([]verifyLine, error) {
 	v := c.verifier
 	source, err := read()
 	if err != nil {

@@ -30,6 +30,7 @@ func main() {
 		Scale    scaleCommand    `cmd:"" help:"Grow one log to millions of entries, timing searches, pages and audits on the way."`
 		Overload overloadCommand `cmd:"" help:"Offer far more than the log can carry, over 10,000 connections."`
 		Commands commandsCommand `cmd:"" help:"Time logctl on small, large and awkward inputs."`
+		Answers  answersCommand  `cmd:"" help:"Time who, when and may, for a fleet that was enrolled key by key."`
 	}
 	command := kong.Parse(&cli)
 	w := &workspace{dir: fixture.Must(os.MkdirTemp("", "capsulelog-bench-"))}

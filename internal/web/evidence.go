@@ -40,7 +40,7 @@ func (v *visit) gather(ctx context.Context, hit wire.Hit) (*dossier, error) {
 	if err := d.trustPolicyOf(ctx, hit, "the policy that admitted it"); err != nil || hit.Kind != verify.KindCapsule {
 		return d, err
 	}
-	chain, err := d.addChain(ctx, hit)
+	chain, err := d.addChain(ctx, hit, "the delegation that it names")
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,10 @@ func (d *dossier) trustPolicyOf(ctx context.Context, hit wire.Hit, about string)
 }
 
 // addChain returns the delegation that a capsule names, or nil.
-func (d *dossier) addChain(ctx context.Context, hit wire.Hit) (*delegation.Chain, error) {
+func (d *dossier) addChain(ctx context.Context, hit wire.Hit, about string) (*delegation.Chain, error) {
+	if i := slices.IndexFunc(d.verifier.Chains, func(c *delegation.Chain) bool { return c.Ref() == hit.AuthzRef }); i >= 0 {
+		return d.verifier.Chains[i], nil
+	}
 	if hit.AuthzRef == "" {
 		return nil, nil
 	}
@@ -108,8 +111,8 @@ func (d *dossier) addChain(ctx context.Context, hit wire.Hit) (*delegation.Chain
 	if err != nil {
 		return nil, err
 	}
-	d.verifier.Chains = []*delegation.Chain{chain}
-	d.addFile(logged.Kind, logged.Index, logged.EntryID, "--chain", "the delegation that it names")
+	d.verifier.Chains = append(d.verifier.Chains, chain)
+	d.addFile(logged.Kind, logged.Index, logged.EntryID, "--chain", about)
 	return chain, nil
 }
 
@@ -174,6 +177,10 @@ func (d *dossier) addOtherCapsules(ctx context.Context, self wire.Hit, chain *de
 		}
 		d.addFile(hit.Kind, hit.Index, hit.EntryID, "", about)
 		if err := d.trustPolicyOf(ctx, hit, fmt.Sprintf("the policy that admitted entry %d", hit.Index)); err != nil {
+			return err
+		}
+		// Two chains can share the hop that names the action.
+		if _, err := d.addChain(ctx, hit, fmt.Sprintf("the delegation that entry %d names", hit.Index)); err != nil {
 			return err
 		}
 	}
