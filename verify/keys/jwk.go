@@ -10,9 +10,11 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
+	"strings"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-json-experiment/json/jsontext"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/capsulelog/capsulelog/verify/jcs"
 )
@@ -116,13 +118,29 @@ func (p *Public) MarshalJSON() ([]byte, error) {
 	return append(append(b, ','), p.jwk[1:]...), err
 }
 
+// recentJWKs spares the check of a key's point, which is most of the cost of a
+// policy. Each policy repeats nearly all the keys of the one before.
+var recentJWKs, _ = lru.New[string, *Public](1 << 14) // fails only for a size of 0
+
+// maxRecentJWK bounds that cache's memory, and leaves room for an elliptic key with a kid.
+const maxRecentJWK = 256
+
 // UnmarshalJSON reads a public JWK.
 func (p *Public) UnmarshalJSON(data []byte) error {
-	parsed, err := ParseJWK(data)
-	if err == nil {
-		*p = *parsed
+	if known, ok := recentJWKs.Get(string(data)); ok {
+		*p = *known
+		return nil
 	}
-	return err
+	parsed, err := ParseJWK(data)
+	if err != nil {
+		return err
+	}
+	if len(data) <= maxRecentJWK {
+		parsed.ID = strings.Clone(parsed.ID) // or it would keep its document in memory
+		recentJWKs.Add(string(data), parsed)
+	}
+	*p = *parsed
+	return nil
 }
 
 // PrivateJWK returns the secret key as a JWK.
