@@ -1,12 +1,15 @@
 package verify_test
 
 import (
+	"bytes"
 	"testing"
 	"time"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/delegation"
 	"github.com/capsulelog/capsulelog/verify/finding"
+	"github.com/capsulelog/capsulelog/verify/keys"
 )
 
 func TestADispatchThatDoesNotFitStillUsesItsChainUp(t *testing.T) {
@@ -19,6 +22,20 @@ func TestADispatchThatDoesNotFitStillUsesItsChainUp(t *testing.T) {
 		}
 		want(t, "after another "+member, reports[1], finding.PB1, verify.Failed, "authority_reused")
 	}
+}
+
+func TestAForgedHopUsesNothingUp(t *testing.T) {
+	f := newFirm(t)
+	ref := f.grant("pay")
+	toRelay := *f.chains[0].Last()
+	toRelay.Confirmation.Key = f.relay.Signer.Public
+	honest := fixture.Must(delegation.Extend(f.chains[0], f.agent.Signer, toRelay))
+	signature := keys.EncodeBase64(fixture.Must(f.relay.Signer.Sign(nil)))
+	forged := fixture.Must(delegation.Parse(bytes.Replace(fixture.Must(honest.Encode()), []byte(honest.Last().Signature), []byte(signature), 1)))
+	f.chains = append(f.chains, forged)
+	reports := f.together(f.verifier(), f.Add(f.relay, payment("pay", forged.Ref()))[0], f.Add(f.agent, payment("pay", ref))[0])
+	want(t, "the forger's", reports[0], finding.PB1, verify.Failed, "hop_signature_invalid")
+	want(t, "the holder's", reports[1], finding.PB1, verify.Passed, "")
 }
 
 func TestAnotherKeysStatementReservesNoPlace(t *testing.T) {

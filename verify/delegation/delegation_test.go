@@ -186,6 +186,23 @@ func TestNoChangedByteGoesUnnoticed(t *testing.T) {
 	}
 }
 
+// wrongRoot answers every thumbprint with one key.
+type wrongRoot struct{ key *keys.Public }
+
+func (p wrongRoot) DelegationRoot(keys.Digest) (*keys.Public, []string) { return p.key, nil }
+func (wrongRoot) IsDelegate(keys.Digest) bool                           { return true }
+func (wrongRoot) IsRevoked(keys.Digest) bool                            { return false }
+
+func TestASignatureIsRememberedOnlyForTheKeyThatMadeIt(t *testing.T) {
+	h := newHolders()
+	chain := fixture.Must(delegation.Parse(encode(h.chain(0, nil)...)))
+	for _, i := range []int{2, 2, 0, 0, 2} {
+		if _, findings := chain.Verify(wrongRoot{h[i].Public}); findings.Has("hop_signature_invalid") == (i == 0) {
+			t.Errorf("under key %d: %v", i, findings)
+		}
+	}
+}
+
 func TestExtendSignsOnlyWhatNarrows(t *testing.T) {
 	t.Parallel()
 	h, random := newHolders(), rand.New(rand.NewPCG(7, 7))
