@@ -13,7 +13,9 @@ import (
 
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/verify/logstatement"
 )
 
 // Auditor follows one log.
@@ -41,6 +43,9 @@ type Result struct {
 	Witnessed    bool          `json:"witnessed"`
 	HeadsChecked int           `json:"heads_checked"` // of those given to Audit
 	Replay       *Replayed     `json:"replay"`        // nil if not run
+	// A replay also finds every correction of the clock, and every restart of a ledger.
+	Disputes logstatement.Disputes `json:"clock_statements,omitempty"`
+	Restarts []register.Restart    `json:"ledger_restarts,omitempty"`
 }
 
 // Misbehaviour is the error for a log that broke its promises, as opposed to
@@ -128,7 +133,7 @@ func (a *Auditor) Audit(ctx context.Context, others ...Head) (_ *Result, err err
 		}
 	}
 	if a.Replay {
-		if result.Replay, err = a.replay(ctx, present); err != nil {
+		if err := a.replay(ctx, present, result); err != nil {
 			return nil, err
 		}
 	}

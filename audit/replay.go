@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -45,50 +46,62 @@ type replayer struct {
 	rules *register.Rules
 	index *index.Index
 	tree  *compact.Range
+	clock clock
 	savedReplay
 }
 
-func (a *Auditor) replay(ctx context.Context, present Head) (_ *Replayed, err error) {
+func (a *Auditor) replay(ctx context.Context, present Head, result *Result) (err error) {
 	served, err := a.Client.Policy(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := a.checkInHistory(ctx, present, served); err != nil {
-		return nil, err
+		return err
 	}
 	reader := served.Content.Policy.Reader(a.Client.Reader.Public.Thumbprint)
 	if reader == nil {
-		return nil, fmt.Errorf("the log's policy does not let key %v read", a.Client.Reader.Public.Thumbprint)
+		return fmt.Errorf("the log's policy does not let key %v read", a.Client.Reader.Public.Thumbprint)
 	}
 	r := &replayer{Auditor: a, present: present, everything: reader.Everything}
 	if r.db, err = sqldb.Open(ctx, a.StateFile+".replay", false); err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { err = errors.Join(err, r.db.Close()) }()
 	if err := r.resume(ctx, reader.Key.Thumbprint); err != nil {
-		return nil, fmt.Errorf("%s.replay: %w", a.StateFile, err)
+		return fmt.Errorf("%s.replay: %w", a.StateFile, err)
 	}
 
-	if err := r.run(ctx); err != nil {
-		if _, accused := errors.AsType[*Misbehaviour](err); accused && !present.hasLeaves() {
-			return nil, damagedLeaves(present)
+	err = r.run(ctx)
+	if errors.Is(err, errTimesMissing) {
+		if err = r.startOver(ctx); err == nil {
+			err = r.run(ctx)
 		}
-		return nil, err
+	}
+	if err != nil {
+		if _, accused := errors.AsType[*Misbehaviour](err); accused && !present.hasLeaves() {
+			return damagedLeaves(present)
+		}
+		return err
 	} else if treeOf(r.tree) != present.Tree {
-		return nil, fmt.Errorf("%s.replay is from another history; delete it to replay from the start", a.StateFile)
+		return fmt.Errorf("%s.replay is from another history; delete it to replay from the start", a.StateFile)
 	}
 	inForce, err := r.rules.Policy(ctx, r.index.View(r.db))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if inForce != nil && inForce.Position > served.Log.Index {
-		return nil, misbehaviourAt(inForce.Position, "the log has this policy, but serves the earlier one of entry %d as in force", served.Log.Index)
+		return misbehaviourAt(inForce.Position, "the log has this policy, but serves the earlier one of entry %d as in force", served.Log.Index)
 	}
 	if inForce != nil {
 		r.Rules = inForce.Version
 	}
 	r.Complete = r.everything && r.Hidden == 0
-	return &r.Replayed, nil
+	if result.Disputes, err = register.Disputes(ctx, r.index.View(r.db)); err != nil {
+		return err
+	}
+	result.Restarts, err = register.Restarts(ctx, r.index.View(r.db))
+	result.Replay = &r.Replayed
+	return err
 }
 
 // checkInHistory ties the served policy to the audited tree. An invented one
@@ -144,9 +157,10 @@ func (r *replayer) run(ctx context.Context) error {
 // place replays the next entries, and saves the progress only if all pass.
 func (r *replayer) place(ctx context.Context, next served) (err error) {
 	first, entries := r.index.Size(), next.entries
+	r.clock = clock{keep: math.MaxInt64}
 	for i := range entries {
 		e := &entries[i]
-		e.Err = cmp.Or(e.Err, r.followHeads(e, next.heads[i]))
+		e.Err = cmp.Or(e.Err, r.followHeads(ctx, e, next.heads[i]))
 		if r.New++; e.Statement == nil {
 			r.Hidden++
 		} else if r.Admitted++; e.Entry != nil && r.Hidden > 0 {
@@ -169,10 +183,13 @@ func (r *replayer) place(ctx context.Context, next served) (err error) {
 }
 
 // followHeads checks that the heads in the receipts cut this very tree into
-// batches, and that their clock never runs back.
-func (r *replayer) followHeads(e *log.Replayed, head *receipts.Inclusion) error {
+// batches, and follows their clock.
+func (r *replayer) followHeads(ctx context.Context, e *log.Replayed, head *receipts.Inclusion) error {
 	position := r.tree.End()
 	appendLeaves(r.tree, e.ID[:])
+	if e.Statement == nil && r.AwaitsClock {
+		return misbehaviourAt(position, "the log's clock has run back, with no clock statement")
+	}
 	if e.Statement != nil {
 		sameBatch := position < r.Head.Size
 		switch {
@@ -180,8 +197,9 @@ func (r *replayer) followHeads(e *log.Replayed, head *receipts.Inclusion) error 
 			return misbehaviourAt(position, "the receipt is not from the first head that covers the entry")
 		case !sameBatch && head.PreviousSize != nil && *head.PreviousSize < r.Head.Size:
 			return misbehaviourAt(position, "the head of size %d claims to follow that of size %d, and so to be the first for older entries", head.Size, *head.PreviousSize)
-		case e.At.Before(r.HeadTime):
-			return misbehaviourAt(position, "the log's clock runs back, from %v to %v", r.HeadTime, e.At)
+		}
+		if err := r.followClock(ctx, position, e, head); err != nil {
+			return err
 		}
 		r.Head, r.HeadTime = head.Tree, e.At
 	}

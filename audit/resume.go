@@ -24,6 +24,10 @@ type savedReplay struct {
 	// The first head of the latest entry that was read.
 	Head     receipts.Tree `json:"head"`
 	HeadTime time.Time     `json:"head_time"`
+	// AwaitsClock is set if that head's time ran back, and its next entry must say why.
+	AwaitsClock bool `json:"awaits_clock,omitzero"`
+	// KeepsTimes is set if the table of times goes back to entry 0.
+	KeepsTimes bool `json:"keeps_times,omitzero"`
 }
 
 // The table "replay" holds the progress at position -1, and each policy statement at its own.
@@ -36,7 +40,7 @@ func (r *replayer) read(ctx context.Context, position int64) (data []byte, err e
 
 func (r *replayer) resume(ctx context.Context, reader keys.Digest) error {
 	if err := r.db.Write(ctx, func(tx *sqldb.Tx) error {
-		return tx.Exec(ctx, "CREATE TABLE IF NOT EXISTS replay (position INTEGER PRIMARY KEY, data BLOB NOT NULL) STRICT")
+		return errors.Join(tx.Exec(ctx, "CREATE TABLE IF NOT EXISTS replay (position INTEGER PRIMARY KEY, data BLOB NOT NULL) STRICT"), tx.Exec(ctx, createTimes))
 	}); err != nil {
 		return err
 	}
@@ -48,13 +52,25 @@ func (r *replayer) resume(ctx context.Context, reader keys.Digest) error {
 		}
 	}
 	// What was hidden may be readable now.
-	if r.Hidden > 0 && (r.everything || r.Reader != reader) {
-		r.savedReplay = savedReplay{}
-		if err := r.db.Write(ctx, func(tx *sqldb.Tx) error { return errors.Join(index.Clear(ctx, tx), tx.Exec(ctx, "DELETE FROM replay")) }); err != nil {
-			return err
-		}
-	}
+	stale := r.Hidden > 0 && (r.everything || r.Reader != reader)
 	r.Reader, r.New = reader, 0
+	if stale {
+		return r.startOver(ctx)
+	}
+	return r.load(ctx)
+}
+
+func (r *replayer) startOver(ctx context.Context) error {
+	r.savedReplay = savedReplay{Reader: r.Reader}
+	if err := r.db.Write(ctx, func(tx *sqldb.Tx) error {
+		return errors.Join(index.Clear(ctx, tx), tx.Exec(ctx, "DELETE FROM replay"), tx.Exec(ctx, "DELETE FROM replay_times"))
+	}); err != nil {
+		return err
+	}
+	return r.load(ctx)
+}
+
+func (r *replayer) load(ctx context.Context) error {
 	r.rules = register.NewRules(r.Client.Key, func(ctx context.Context, position uint64) ([]byte, error) { return r.read(ctx, int64(position)) })
 	size, err := index.Stored(ctx, r.db)
 	if err != nil {
@@ -62,6 +78,7 @@ func (r *replayer) resume(ctx context.Context, reader keys.Digest) error {
 	} else if r.tree, err = ranges.NewRange(0, size, r.Range); err != nil {
 		return err
 	}
+	r.KeepsTimes = r.KeepsTimes || size == 0
 	r.index, err = index.New(index.DefaultSegmentSize).Sync(ctx, r.db, size)
 	return err
 }
@@ -75,6 +92,9 @@ func (r *replayer) save(ctx context.Context, tx *sqldb.Tx, added index.View, fir
 		if err != nil {
 			return err
 		}
+	}
+	if err := r.clock.save(ctx, tx); err != nil {
+		return err
 	}
 	saved, err := json.Marshal(r.savedReplay)
 	if err != nil {

@@ -44,8 +44,8 @@ func (c *Client) PolicyAt(ctx context.Context, index uint64) (*verify.Report, er
 	return nil, fmt.Errorf("%w: it is not the policy that was in force at entry %d", ErrUnverified, index)
 }
 
-// PolicyFile returns a policy together with all the earlier ones, for
-// Verifier.AddTrust. It judges each entry before it as the log did.
+// PolicyFile returns a policy together with all the earlier ones and the log's clock
+// statements, for Verifier.AddTrust. It judges each entry before it as the log did.
 func (c *Client) PolicyFile(ctx context.Context, newest *statement.Statement) (*statement.Statement, error) {
 	file, err := verify.NewPolicyFile(newest)
 	if err != nil {
@@ -59,7 +59,12 @@ func (c *Client) PolicyFile(ctx context.Context, newest *statement.Statement) (*
 			file.AddEarlier(p.statement)
 		}
 	}
-	return file.Statement(), nil
+	whole := file.Statement()
+	whole.LogStatements, err = c.ClockStatements(ctx)
+	if err == nil && c.Key != nil {
+		_, err = c.verifierWith(ctx, whole.LogStatements)
+	}
+	return whole, err
 }
 
 type placedPolicy struct {

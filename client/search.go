@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"net/url"
+	"slices"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -88,14 +89,33 @@ func (c *Client) page(ctx context.Context, parameters url.Values, cursor string)
 	return page, nil
 }
 
+// verifierFor fetches the log's clock statements if it says that they bear on a hit.
+func (c *Client) verifierFor(ctx context.Context, claimed []wire.Hit) (*verify.Verifier, error) {
+	if !slices.ContainsFunc(claimed, func(hit wire.Hit) bool { return hit.Disputed }) {
+		return c.verifier(), nil
+	}
+	said, err := c.ClockStatements(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.verifierWith(ctx, said)
+}
+
 func (c *Client) checkHits(ctx context.Context, asked *question, claimed []wire.Hit) ([]Hit, error) {
+	v, err := c.verifierFor(ctx, claimed)
+	if err != nil {
+		return nil, err
+	}
 	hits, err := parallel.Map(claimed, func(hit wire.Hit) (Hit, error) {
-		r, err := c.check(ctx, hit.Statement)
+		r, err := checkWith(ctx, v, hit.Statement)
 		if err != nil {
 			return Hit{}, fmt.Errorf("entry %d: %w", hit.Index, err)
 		}
 		hit.Index, hit.EntryID, hit.LoggedAt, hit.Summary = r.Log.Index, r.EntryID, r.Log.Time, r.Content.Summary(r.Statement)
 		hit.Times = verify.TimesOf(&hit.Fields, hit.LoggedAt)
+		if !r.Log.DisputedTime.IsZero() {
+			hit.Times = verify.DisputedTimesOf(&hit.Fields, r.Log.DisputedTime, hit.LoggedAt)
+		}
 		hit.Open = hit.Open && hit.IsOpen()
 		return Hit{hit, r}, nil
 	})

@@ -13,7 +13,11 @@ import (
 // check verifies a statement that the log handed over. Whose key signed it is
 // the log's word: it was judged when the log admitted the statement.
 func (c *Client) check(ctx context.Context, data []byte) (*verify.Report, error) {
-	r := (&verify.Verifier{LogKeys: []*receipts.LogKey{c.Key}}).Statement(ctx, data)
+	return checkWith(ctx, c.verifier(), data)
+}
+
+func checkWith(ctx context.Context, v *verify.Verifier, data []byte) (*verify.Report, error) {
+	r := v.Statement(ctx, data)
 	// An honest log holds these too, and a reader needs to see them.
 	findings := slices.DeleteFunc(slices.Clone(r.Findings), func(f finding.Finding) bool { return f.Check == finding.Time || f.Code == "content_type_misspelt" })
 	if err := findings.Err(); err != nil || !r.Passed(finding.Receipt) {

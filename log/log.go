@@ -53,7 +53,7 @@ type Config struct {
 	Witnesses *witness.Policy
 
 	Logger      *slog.Logger     // default: slog.Default
-	Now         func() time.Time // default: time.Now
+	Now         func() time.Time // default: time.Now; no other is held against the database's clock
 	SegmentSize int              // default: index.DefaultSegmentSize
 }
 
@@ -64,6 +64,8 @@ type Log struct {
 	guard  *guard
 	tiles  *lru.Cache[tileID, *tile]
 	heads  headCache
+
+	simulatedClock bool
 
 	// advancing is held while the snapshot is being replaced: for a whole write
 	// transaction, or to catch up with other servers.
@@ -100,10 +102,11 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 // open returns a log that has its tree, but no index and no goroutines.
 func open(ctx context.Context, config Config) (_ *Log, err error) {
 	config.Logger, config.SegmentSize = cmp.Or(config.Logger, slog.Default()), cmp.Or(config.SegmentSize, index.DefaultSegmentSize)
-	if config.Now == nil {
+	simulatedClock := config.Now != nil
+	if !simulatedClock {
 		config.Now = time.Now
 	}
-	l := &Log{config: config, stop: func() {}, queue: queue{wake: make(chan struct{}, 1)}}
+	l := &Log{config: config, simulatedClock: simulatedClock, stop: func() {}, queue: queue{wake: make(chan struct{}, 1)}}
 	l.witnessed.Store(new(WitnessState))
 	if l.tiles, err = lru.New[tileID, *tile](cachedTiles); err != nil {
 		return nil, err
@@ -177,6 +180,7 @@ func (l *Log) start(ctx context.Context) error {
 			return err
 		}
 		l.add = appender.Add
+		l.setTrouble(checkNotBehind(l.Now(), l.Snapshot().Head))
 		l.background.Go(func() { l.sequence(ctx) })
 	}
 	l.background.Go(func() { l.maintain(running) })

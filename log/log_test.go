@@ -192,7 +192,7 @@ func TestHeadTimeNeverGoesBack(t *testing.T) {
 	var clock atomic.Int64
 	config.Now = func() time.Time { return time.Unix(clock.Load(), 0) }
 	l, _ := openLog(t, config)
-	for i, step := range [][2]int64{{2000, 2000}, {1000, 2000}, {3000, 3000}} {
+	for i, step := range [][2]int64{{2000, 2000}, {1700, 2000}, {3000, 3000}} {
 		clock.Store(step[0])
 		if got := grow(t, l, "entry", i+1).Time.Unix(); got != step[1] {
 			t.Errorf("at clock %d the head's time is %d, want %d", step[0], got, step[1])

@@ -33,6 +33,9 @@ type Entry struct {
 	// Vouch, if set, must pass before the sender is told that the content is in
 	// the log under another signature. Otherwise anyone could probe for it.
 	Vouch func(ctx context.Context, history index.View, at time.Time) error
+	// RewindsTo, if set, lets the entry's head go back in time as far as the head
+	// of that size. Its batch is then added whole or not at all.
+	RewindsTo *uint64
 }
 
 // Admit decides on an entry, given every earlier one and the time of the head

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"time"
 
 	"github.com/transparency-dev/tessera"
 
@@ -86,9 +85,9 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 		} else if indexed != old.Size {
 			return errors.New("the index is being rebuilt")
 		}
-		at := l.config.Now().Truncate(time.Second)
-		if at.Before(old.Time) {
-			at = old.Time
+		at, err := l.headTime(ctx, tx, old.Head, requests)
+		if err != nil {
+			return err
 		}
 
 		records = old.index.Begin(tx, len(requests))
@@ -99,6 +98,9 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 				ids = append(ids, r.entry.ID)
 				rows = append(rows, (&Stored{r.Position, r.entry.ID, r.entry.Statement}).row())
 			}
+		}
+		if len(ids) < len(requests) && rewindOf(requests) != nil {
+			return errors.New("the log changed while its time was being corrected; try again")
 		}
 		if len(ids) == 0 {
 			return l.probe(ctx, tx)

@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// LoggedBefore returns how many entries were logged before a time. They are the
-// log's first entries, since the time of its heads never runs back.
-func (s *Snapshot) LoggedBefore(ctx context.Context, t time.Time) (uint64, error) {
-	if s.Time.Before(t) {
+// LoggedBefore returns how many entries were logged before a time. timeOf dates
+// each head, and must never run back, so that they are the log's first entries.
+func (s *Snapshot) LoggedBefore(ctx context.Context, t time.Time, timeOf func(*Head) time.Time) (uint64, error) {
+	if timeOf(s.Head).Before(t) {
 		return s.Size, nil
 	}
 	low, high := uint64(0), s.Size
@@ -18,7 +18,7 @@ func (s *Snapshot) LoggedBefore(ctx context.Context, t time.Time) (uint64, error
 		if err != nil {
 			return 0, err
 		}
-		if head.Time.Before(t) {
+		if timeOf(head).Before(t) {
 			low = head.Size
 		} else {
 			high = middle

@@ -247,7 +247,7 @@ func (c *Candidate) admit(ctx context.Context, history index.View, at time.Time)
 	case verify.KindPolicy:
 		return r, c.admitPolicy(ctx, history, r)
 	case verify.KindLog:
-		return r, c.admitLogStatement(r)
+		return r, c.admitLogStatement(history.Size(), r)
 	case verify.KindMemoryRoot:
 		err = c.admitMemoryRoot(ctx, history, r)
 	case verify.KindLedger:

@@ -36,6 +36,10 @@ const (
 	keyFirstSeen    index.Kind = 'F' // no value; the ledger had no earlier checkpoint
 
 	keyRules index.Kind = 'V' // the version, on an entry that raised the admission rules
+	keyClock index.Kind = 'K' // no value; a clock statement, whose note is the size that it names
+	// keyRestart has a raw thumbprint and a ledger's id, on a policy that restarts
+	// that ledger. Such a policy also has it with no value.
+	keyRestart index.Kind = 'N'
 )
 
 // The keys that find the public entries.

@@ -55,13 +55,17 @@ func (c *Candidate) judgeLogStatement() error {
 	}
 	c.identity = &policy.Identity{Key: key, Method: policy.ByLogKey}
 	c.signedBy = key.Thumbprint
+	c.RewindsTo = c.content.Log.After
 	if c.Statement == nil {
 		c.Statement = c.stored(key)
 	}
 	return nil
 }
 
-func (c *Candidate) admitLogStatement(r *index.Record) error {
+func (c *Candidate) admitLogStatement(position uint64, r *index.Record) error {
+	if c.content.Log.Kind == logstatement.KindClock {
+		return c.admitClock(position, r)
+	}
 	version := c.content.Log.Rules
 	if version <= c.policy.Version {
 		return finding.Errorf(CheckHistory, "rules_not_raised", "admission rules %d are in force already", c.policy.Version)

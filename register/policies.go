@@ -25,7 +25,7 @@ func (c *Candidate) admitPolicy(ctx context.Context, history index.View, r *inde
 	case p.Previous != inForce:
 		return finding.Errorf(CheckHistory, "policy_stale", "the policy must name the one in force, %v, as previous", inForce)
 	case p.RulesNeeded() > version:
-		return finding.Errorf(finding.Policy, "policy_invalid", "developers and replaces take admission rules %d", p.RulesNeeded())
+		return finding.Errorf(finding.Policy, "policy_invalid", "developers, replaces and restarted_ledgers take admission rules %d", p.RulesNeeded())
 	}
 	if version >= policy.Rules2 {
 		if err := c.checkDomains(ctx, history); err != nil {
@@ -35,6 +35,7 @@ func (c *Candidate) admitPolicy(ctx context.Context, history index.View, r *inde
 	if version > c.policy.version() {
 		r.Keys = append(r.Keys, keyRules.Number(uint64(version)))
 	}
+	r.Keys = append(r.Keys, c.newRestarts()...)
 	c.rules.parsed.Add(c.ID, p)
 	return nil
 }

@@ -19,7 +19,7 @@ func (c *Candidate) admitMemoryRoot(ctx context.Context, history index.View, r *
 		return finding.Errorf(finding.Memory, "memory_digests_missing", "entry_digests is required, since domain %q is not opaque", root.Domain)
 	}
 	domain := KeyMemoryDomain.Key(root.Domain)
-	tip, err := readTip(ctx, history, []index.Key{domain})
+	tip, err := readTip(ctx, history, index.Query{All: [][]index.Key{{domain}}})
 	if err != nil {
 		return err
 	} else if !root.Follows(tip.Size, tip.Root) {

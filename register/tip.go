@@ -22,10 +22,10 @@ type ConflictError struct {
 
 func (e *ConflictError) Unwrap() error { return e.Finding }
 
-// readTip returns the tip in the newest entry that has a key of each list, or
-// the zero Tip if there is none.
-func readTip(ctx context.Context, history index.View, conditions ...[]index.Key) (Tip, error) {
-	record, err := history.First(ctx, index.Query{All: conditions, Newest: true})
+// readTip returns the tip in the newest entry that a query finds, or the zero Tip if there is none.
+func readTip(ctx context.Context, history index.View, query index.Query) (Tip, error) {
+	query.Newest = true
+	record, err := history.First(ctx, query)
 	if err != nil || record == nil {
 		return Tip{}, err
 	}

@@ -116,7 +116,10 @@ func (t *Trust) at(ps places) (trustAt, error) {
 	for origin, h := range t.logs {
 		if origin != where.origin {
 			// Only clocks order two logs. Another's policy grants nothing here, but what it had revoked by then counts.
-			before, after, err := h.around(func(p LoggedPolicy) bool { return !where.time.IsZero() && p.Time.After(where.time) })
+			before, after, err := h.around(func(p LoggedPolicy) bool {
+				_, disputed := t.disputes[origin].TimeOf(p.Index+1, p.Time)
+				return !disputed && !where.time.IsZero() && p.Time.After(where.time)
+			})
 			if err != nil {
 				return at, err
 			}

@@ -14,6 +14,9 @@ type place struct {
 	index  uint64
 	time   time.Time // zero if the log gave none
 	first  bool
+	// disputed is the receipt's own time, if the log has taken that back. The
+	// place then has the time of the correction.
+	disputed time.Time
 }
 
 func placeOf(inclusion *receipts.Inclusion, key *receipts.LogKey) place {

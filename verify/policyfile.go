@@ -38,7 +38,7 @@ func NewPolicyFile(newest *statement.Statement) (*PolicyFile, error) {
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderDictRaw(0, newest.Payload), zstd.WithEncoderConcurrency(1),
 		zstd.WithEncoderLevel(zstd.SpeedBetterCompression), zstd.WithWindowSize(policyWindow))
 	f := &PolicyFile{*newest, encoder}
-	f.newest.EarlierPolicies = nil
+	f.newest.EarlierPolicies, f.newest.LogStatements = nil, nil
 	return f, err
 }
 
@@ -54,6 +54,17 @@ func (v *Verifier) addPolicyFile(ctx context.Context, data []byte) error {
 	r := (&Verifier{LogKeys: v.LogKeys}).Statement(ctx, data)
 	if err := r.Findings.Err(); err != nil {
 		return err
+	}
+	if r.Content.Log != nil {
+		return v.AddLogStatement(ctx, data)
+	}
+	for _, said := range r.Statement.LogStatements {
+		if len(v.LogKeys) == 0 { // no receipt will be read, so no time needs disputing
+			break
+		}
+		if err := v.AddLogStatement(ctx, said); err != nil {
+			return fmt.Errorf("its log statements are damaged: %w", err)
+		}
 	}
 	p := r.Content.Policy
 	if p == nil {

@@ -51,7 +51,7 @@ func (v *Verifier) checkReceipts(r *Report) {
 					failures = append(failures, err)
 					continue
 				}
-				r.addInclusion(inclusion, key, leaf)
+				r.addInclusion(v.Trust.placeOf(inclusion, key), inclusion, key, leaf)
 				v.checkWitnesses(r, inclusion, key)
 			}
 		}
@@ -75,8 +75,7 @@ func (v *Verifier) checkReceipts(r *Report) {
 
 // addInclusion records a receipt that passed. The report shows the earliest,
 // and a capsulelog's before any other's.
-func (r *Report) addInclusion(inclusion *receipts.Inclusion, key *receipts.LogKey, leaf receipts.Hash) {
-	p := placeOf(inclusion, key)
+func (r *Report) addInclusion(p place, inclusion *receipts.Inclusion, key *receipts.LogKey, leaf receipts.Hash) {
 	shown := r.Log == nil || inclusion.Capsulelog && !r.Log.Inclusion.Capsulelog ||
 		inclusion.Capsulelog == r.Log.Inclusion.Capsulelog && p.before(r.places[0])
 	if !shown {
@@ -84,7 +83,7 @@ func (r *Report) addInclusion(inclusion *receipts.Inclusion, key *receipts.LogKe
 		return
 	}
 	r.places = slices.Insert(r.places, 0, p)
-	r.EntryID, r.Log = leaf, &Logged{key.Origin, inclusion.Index, inclusion.Size, inclusion.Time, inclusion}
+	r.EntryID, r.Log = leaf, &Logged{key.Origin, inclusion.Index, inclusion.Size, p.time, p.disputed, inclusion}
 }
 
 func (v *Verifier) checkWitnesses(r *Report, inclusion *receipts.Inclusion, key *receipts.LogKey) {

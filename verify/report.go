@@ -93,6 +93,8 @@ type Logged struct {
 	Index  uint64    `json:"index"`
 	Size   uint64    `json:"tree_size"`
 	Time   time.Time `json:"time,omitzero"`
+	// DisputedTime is the receipt's, if the log has said that it is wrong. Time is then when it said so.
+	DisputedTime time.Time `json:"disputed_time,omitzero"`
 
 	Inclusion *receipts.Inclusion `json:"-"`
 }

@@ -39,8 +39,23 @@ func (t trustAt) checkSigner(r *Report) {
 	case key == nil:
 		r.fail(finding.Issuer, "key_untrusted", "the statement names no trusted key")
 	default:
-		r.ran(finding.Issuer, asFindings(finding.Issuer, t.authorize(r, key))...)
+		t.checkIssuer(r, key)
 	}
+}
+
+// checkIssuer judges a certificate at the time of logging, or now if nothing was logged.
+func (t trustAt) checkIssuer(r *Report, key *keys.Public) {
+	earliest, logged := r.places.earliest()
+	if !logged {
+		earliest.time = time.Now()
+	}
+	refusal := asFindings(finding.Issuer, t.authorize(r, key, earliest.time))
+	if refusal.Has("certificate_expired") && !earliest.disputed.IsZero() && t.authorize(r, key, earliest.disputed) == nil {
+		r.identity, r.Signer.Method = nil, ""
+		r.notRun(finding.Issuer, "time_disputed", "the certificate was valid at the receipt's time, but the log has said that this time is wrong")
+		return
+	}
+	r.ran(finding.Issuer, refusal...)
 }
 
 // checkLogSigner is checkSigner for a log statement, which only a trusted log can make.
@@ -107,11 +122,7 @@ func CollateralKey(s *statement.Statement) (*keys.Public, error) {
 }
 
 // authorize checks that the key may have signed the statement, and records how it is tied to its iss.
-func (t trustAt) authorize(r *Report, key *keys.Public) error {
-	at := time.Now()
-	if earliest, logged := r.places.earliest(); logged {
-		at = earliest.time
-	}
+func (t trustAt) authorize(r *Report, key *keys.Public, at time.Time) error {
 	method, authorities, err := t.vouchDirectly(r.Statement, key, at)
 	trustedDirectly := err == nil
 	// A policy is asked even then, for what it knows of agents and tenants.

@@ -23,6 +23,9 @@ type Times struct {
 	Postdated bool `json:"timestamp_after_logging,omitzero"`
 	// Late marks a logging that is over MaxDelay after the timestamp.
 	Late bool `json:"logged_late,omitzero"`
+	// Disputed marks a receipt whose time the log has taken back. The logging is
+	// then dated by the correction, which came at some later time.
+	Disputed bool `json:"time_disputed,omitzero"`
 }
 
 // TimesOf returns the times of a statement that was first logged at a time. One
@@ -39,6 +42,17 @@ func TimesOf(fields *capsule.Fields, logged time.Time) Times {
 	return t
 }
 
+// DisputedTimesOf is TimesOf for a statement whose head was signed with a wrong
+// time, and corrected at another.
+func DisputedTimesOf(fields *capsule.Fields, signed, corrected time.Time) Times {
+	t := TimesOf(fields, corrected)
+	if _, ok := fields.Time(); !ok && signed.Before(corrected) {
+		t.Effective = signed // which is all that such a statement claims
+	}
+	t.Late, t.Disputed = false, true
+	return t
+}
+
 // checkTime holds a capsule's timestamp against its earliest receipt. Any
 // receipt can show it to be too late, but only a first one can clear it.
 func (v *Verifier) checkTime(r *Report, c *capsule.Capsule) {
@@ -50,12 +64,14 @@ func (v *Verifier) checkTime(r *Report, c *capsule.Capsule) {
 		earliest, _ = v.Seen.with(r).places.earliest()
 	}
 	times := TimesOf(&c.Fields, earliest.time)
-	times.Late = times.Late && earliest.first
+	times.Late, times.Disputed = times.Late && earliest.first, !earliest.disputed.IsZero()
 	r.Times = &times
 	at := earliest.time.Format(time.RFC3339)
 	switch {
 	case times.Postdated:
 		r.fail(finding.Time, "timestamp_after_logging", "the capsule is dated %.40s, but it was in the log by %s", c.Timestamp, at)
+	case times.Disputed:
+		r.Findings.Note(finding.Time, "time_disputed", "the log has said that the receipt's time is wrong, so it shows only that the capsule was in the log by %s", at)
 	case !earliest.first:
 		r.Findings.Note(finding.Time, "receipt_not_first", "the capsule was in the log by %s; the receipt does not show that it is the first, so not how much earlier", at)
 	default:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/internal/sign1"
 	"github.com/capsulelog/capsulelog/verify/keys"
+	"github.com/capsulelog/capsulelog/verify/logstatement"
 	"github.com/capsulelog/capsulelog/verify/policy"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
@@ -21,7 +22,8 @@ type Trust struct {
 	keyIDs  map[keys.Digest][]string
 	roots   []*x509.Certificate
 
-	logs map[string]*history // by origin
+	logs     map[string]*history              // by origin
+	disputes map[string]logstatement.Disputes // by origin
 	// longHistory is set if some log's policies cannot all stay parsed.
 	longHistory bool
 
@@ -30,8 +32,8 @@ type Trust struct {
 }
 
 // AddTrust reads a file of things to trust: a JWK, a JWK set, PEM keys and CA
-// certificates, or a logged policy statement with any earlier ones that it
-// carries. Set LogKeys first: with them, a policy must carry a receipt.
+// certificates, a logged policy statement with all that it carries, or a log
+// statement. Set LogKeys first: with them, a policy must carry a receipt.
 func (v *Verifier) AddTrust(ctx context.Context, data []byte) error {
 	if sign1.Sniff(data) {
 		return v.addPolicyFile(ctx, data)

@@ -131,6 +131,12 @@ func (c auditCommand) print(g *globals, r *audit.Result, skipped int) error {
 	default:
 		line("replay", "PARTIAL: %d statements pass admission again; %d are hidden from this key, and %d depend on those", replay.Admitted, replay.Hidden, replay.Unsettled)
 	}
+	for _, d := range r.Disputes {
+		line("clock", "entry %d says that entries %d to %d were logged with a wrong time", d.Index, d.After, d.Index-1)
+	}
+	for _, restart := range r.Restarts {
+		line("ledger", "entry %d restarts ledger %.200q, so its later checkpoints need not extend the earlier ones", restart.Index, restart.Ledger)
+	}
 	if r.Replay != nil && r.Replay.Rules < policy.Rules {
 		line("rules", "the log still admits by rules %d; upgrading its server puts it under rules %d", r.Replay.Rules, policy.Rules)
 	}

@@ -67,7 +67,7 @@ func writeCSV(g *globals, hits []client.Hit, first bool) error {
 		rows = append(rows, []string{
 			"index", "logged_at", "open", "entry_id", "kind", "issuer", "subject", "capsule_id", "timestamp", "operator", "developer", "action_id",
 			"verdict_class", "effect_type", "effect_status", "parent_capsule_id", "relation", "authz_ref", "memory_domain", "memory_root",
-			"effective_time", "logged_late", "timestamp_after_logging", "other_signers",
+			"effective_time", "logged_late", "timestamp_after_logging", "other_signers", "time_disputed",
 		})
 	}
 	for _, hit := range hits {
@@ -82,7 +82,7 @@ func writeCSV(g *globals, hits []client.Hit, first bool) error {
 		} {
 			row = append(row, inert.Cell(text))
 		}
-		row = append(row, hit.Effective.Format(time.RFC3339Nano), strconv.FormatBool(hit.Late), strconv.FormatBool(hit.Postdated), strconv.Itoa(hit.OtherSigners))
+		row = append(row, hit.Effective.Format(time.RFC3339Nano), strconv.FormatBool(hit.Late), strconv.FormatBool(hit.Postdated), strconv.Itoa(hit.OtherSigners), strconv.FormatBool(hit.Disputed))
 		rows = append(rows, row)
 	}
 	return table.WriteAll(rows)

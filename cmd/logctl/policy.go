@@ -20,6 +20,8 @@ type policyCommand struct {
 	Enroll policyEnrollCommand `cmd:"" help:"Give a key, or the certificates under a root, a role."`
 	Revoke policyRevokeCommand `cmd:"" help:"Bar a key from now on. Its earlier entries stay valid."`
 	Apply  policyApplyCommand  `cmd:"" help:"Replace the policy with an edited copy of what show printed."`
+
+	RestartLedger policyRestartCommand `cmd:"" help:"Let a producer's ledger begin again, after its checkpoints have forked."`
 }
 
 type adminFlag struct {

@@ -47,6 +47,9 @@ func (k *knownKeys) addCertificate(der []byte) {
 // addTrust takes a file that Verifier.AddTrust has accepted.
 func (k *knownKeys) addTrust(path string, data []byte) error {
 	if s, err := statement.Parse(data); err == nil {
+		if s.ContentType == statement.TypeLog {
+			return nil
+		}
 		p, err := policy.Parse(s.Payload)
 		if err != nil {
 			return err

@@ -21,6 +21,7 @@ type glance struct {
 	read    reader
 	index   uint64
 	capsule [32]byte // zero if it is no capsule's statement
+	said    []byte   // the input itself, if it is a log statement
 }
 
 func glanceAt(read reader) glance {
@@ -37,6 +38,8 @@ func glanceAt(read reader) glance {
 		g.index = receipt.Inclusions[0].Index
 	}
 	switch s.ContentType {
+	case statement.TypeLog:
+		g.said = source.Items[0].Data
 	case statement.TypeCapsuleID:
 		copy(g.capsule[:], s.Payload)
 	case statement.TypeCapsule:
@@ -46,7 +49,8 @@ func glanceAt(read reader) glance {
 }
 
 // survey shows the verifier the inputs that bear on each other, since one that
-// is read later may have used a capsule's authority, or logged it earlier.
+// is read later may have used a capsule's authority, logged it earlier, or
+// disputed its time.
 // Faults are left for the run that reports.
 func (c *verifyRun) survey(ctx context.Context) error {
 	glances := make([]glance, len(c.inputs))
@@ -62,6 +66,9 @@ func (c *verifyRun) survey(ctx context.Context) error {
 	for i, g := range glances {
 		c.inputs[i] = g.read
 		statements[g.capsule]++
+		if g.said != nil {
+			_ = c.verifier.AddLogStatement(ctx, g.said) // its own report says what is wrong with it
+		}
 	}
 	var related []reader
 	for _, g := range glances {

@@ -37,6 +37,8 @@ type cli struct {
 	Move    moveCommand    `cmd:"" help:"Copy a stopped SQLite log into PostgreSQL, check the copy, and retire the file."`
 	Check   checkCommand   `cmd:"" help:"Check every stored entry, tile and head for damage."`
 	Reindex reindexCommand `cmd:"" help:"Rebuild the search index from the entries."`
+
+	CorrectClock correctClockCommand `cmd:"" help:"Log that the latest heads carry a wrong time, and go on at this machine's."`
 }
 
 func main() {

@@ -125,8 +125,10 @@ func (s Searcher) Hit(ctx context.Context, r *index.Record) (wire.Hit, error) {
 	if err != nil {
 		return wire.Hit{}, err
 	}
-	hit := wire.Hit{Index: r.Position, EntryID: log.EntryID(r), LoggedAt: head.Time, Summary: verify.Summarize(signed), Statement: signed.Encode()}
-	hit.Times = verify.TimesOf(&hit.Fields, head.Time)
+	hit := wire.Hit{Index: r.Position, EntryID: log.EntryID(r), Summary: verify.Summarize(signed), Statement: signed.Encode()}
+	if err := s.date(ctx, &hit, head); err != nil {
+		return wire.Hit{}, err
+	}
 	if hit.Kind != verify.KindCapsule {
 		return hit, nil
 	}

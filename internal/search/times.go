@@ -4,7 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/verify"
+	"github.com/capsulelog/capsulelog/wire"
 )
 
 // withTimes returns a search's query of the index, with its periods applied.
@@ -15,12 +19,13 @@ import (
 // before "until" if either is.
 func (s Searcher) withTimes(ctx context.Context, q *Query) (query index.Query, err error) {
 	query = q.Query
+	disputes, err := register.Disputes(ctx, s.Snapshot.Index())
 	loggedBefore := func(t *time.Time, otherwise uint64) uint64 {
 		if t == nil || err != nil {
 			return otherwise
 		}
 		var count uint64
-		count, err = s.Snapshot.LoggedBefore(ctx, *t)
+		count, err = register.LoggedBefore(ctx, s.Snapshot, disputes, *t)
 		return count
 	}
 	query.From = max(loggedBefore(q.logged.since, 0), loggedBefore(q.effective.since, 0))
@@ -33,4 +38,15 @@ func (s Searcher) withTimes(ctx context.Context, q *Query) (query index.Query, e
 		query.Until = new(until.UnixMicro())
 	}
 	return query, err
+}
+
+// date gives a hit the times that its first head bears out.
+func (s Searcher) date(ctx context.Context, hit *wire.Hit, head *log.Head) error {
+	disputes, err := register.Disputes(ctx, s.Snapshot.Index())
+	by, disputed := disputes.TimeOf(head.Size, head.Time)
+	hit.LoggedAt, hit.Times = by, verify.TimesOf(&hit.Fields, by)
+	if disputed {
+		hit.Times = verify.DisputedTimesOf(&hit.Fields, head.Time, by)
+	}
+	return err
 }

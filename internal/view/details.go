@@ -25,7 +25,9 @@ func Details(r *verify.Report) []Fact {
 	}
 	if l := r.Log; l != nil {
 		at := Time(l.Time)
-		if at != "" && !l.Inclusion.IsFirst() {
+		if !l.DisputedTime.IsZero() {
+			at = fmt.Sprintf("by %s (the log has said that its receipt's time, %s, is wrong)", at, Time(l.DisputedTime))
+		} else if at != "" && !l.Inclusion.IsFirst() {
 			at = "by " + at
 		}
 		list = append(list, Fact{"logged", strings.TrimSuffix(fmt.Sprintf("entry %d of %s, %s", l.Index, cmp.Or(l.Origin, "a trusted log"), at), ", ")})
@@ -59,6 +61,8 @@ func contentDetails(r *verify.Report) []Fact {
 		return append(Facts("authz_ref", content.Chain.Ref(), "holder", last.Subject, "action", last.ActionID), authorityFacts(r.Authority)...)
 	case content.Ledger != nil:
 		return Facts("ledger", content.Ledger.ID, "nodes", fmt.Sprint(content.Ledger.Tree.Size), "root", content.Ledger.Tree.Root.String())
+	case content.Log != nil && content.Log.After != nil:
+		return Facts("says", fmt.Sprintf("the heads after that of size %d, up to this entry, have a wrong time", *content.Log.After))
 	case content.Log != nil:
 		return Facts("says", fmt.Sprintf("every later entry is admitted by rules %d", content.Log.Rules))
 	case r.Statement != nil:

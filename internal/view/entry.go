@@ -97,6 +97,8 @@ func heading(r *verify.Report) (kind, title string) {
 		return "Delegation", "Authority for " + c.Chain.Last().Subject
 	case c.Ledger != nil:
 		return "Ledger checkpoint", c.Ledger.ID
+	case c.Log != nil && c.Log.After != nil:
+		return "Log statement", "A correction of the clock"
 	case c.Log != nil:
 		return "Log statement", fmt.Sprintf("Admission rules %d", c.Log.Rules)
 	case c.Policy != nil:

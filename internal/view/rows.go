@@ -27,6 +27,9 @@ func timeMarks(t verify.Times) (marks []string) {
 	if t.Postdated {
 		marks = append(marks, "postdated")
 	}
+	if t.Disputed {
+		marks = append(marks, "log's time disputed")
+	}
 	return marks
 }
 

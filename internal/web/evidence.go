@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"
@@ -37,6 +38,9 @@ type dossier struct {
 
 func (v *visit) gather(ctx context.Context, hit wire.Hit) (*dossier, error) {
 	d := &dossier{visit: v, verifier: &verify.Verifier{LogKeys: []*receipts.LogKey{v.registrar.Log.Key()}}}
+	if err := d.addClockStatements(ctx); err != nil {
+		return nil, err
+	}
 	if err := d.trustPolicyOf(ctx, hit, "the policy that admitted it"); err != nil || hit.Kind != verify.KindCapsule {
 		return d, err
 	}
@@ -55,6 +59,25 @@ func (d *dossier) addFile(kind string, position uint64, id log.Hash, flag, about
 	if !slices.ContainsFunc(d.files, func(other evidence) bool { return other.Name == file.Name }) {
 		d.files = append(d.files, file)
 	}
+}
+
+// addClockStatements adds all of them, since they are few and any may date a related entry.
+func (d *dossier) addClockStatements(ctx context.Context) error {
+	disputes, err := register.Disputes(ctx, d.Snapshot.Index())
+	if err != nil {
+		return err
+	}
+	for _, dispute := range disputes {
+		said, _, err := search.Statement(ctx, d.Snapshot, dispute.Index)
+		if err != nil {
+			return err
+		}
+		if err := d.verifier.AddLogStatement(ctx, said.Encode()); err != nil {
+			return err
+		}
+		d.addFile(verify.KindLog, dispute.Index, said.ID(), "--trust", "a correction of the log's clock")
+	}
+	return nil
 }
 
 // trustPolicyOf trusts the policy that admitted an entry. If keys were revoked

@@ -99,6 +99,9 @@ func describePolicy(p *register.InForce, from, to int) policyPage {
 	add("delegate", len(p.Delegates), func(i int) grant { return held(p.Delegates[i], "may", "hold a hop of a delegation") })
 	add("opaque domain", len(p.OpaqueDomains), func(i int) grant { return grant{Holder: p.OpaqueDomains[i]} })
 	add("revoked key", len(p.Revoked), func(i int) grant { return grant{Holder: p.Revoked[i].String(), Revoked: true} })
+	add("restarted ledger", len(p.RestartedLedgers), func(i int) grant {
+		return grant{Holder: p.RestartedLedgers[i].Key.String(), Rights: view.Facts("ledger", p.RestartedLedgers[i].Ledger)}
+	})
 	return page
 }
 

@@ -3,6 +3,8 @@
 package logstatement
 
 import (
+	"time"
+
 	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/receipts"
@@ -12,22 +14,34 @@ import (
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
-// KindRules raises the admission rules for every later entry.
-const KindRules = "rules"
+// The kinds of log statement.
+const (
+	// KindRules raises the admission rules for every later entry.
+	KindRules = "rules"
+	// KindClock disputes the times of the heads between a size and itself.
+	KindClock = "clock"
+)
 
 // Statement is the payload of a log statement. Its sub repeats Kind.
 type Statement struct {
 	Kind  string `json:"kind"`
-	Rules int    `json:"rules"`
+	Rules int    `json:"rules,omitzero"`
+	// After is the size of the last head that a clock statement leaves undisputed.
+	After *uint64 `json:"after,omitzero"`
+	// At is when that was said. It tells two corrections from the same size apart.
+	At time.Time `json:"at,omitzero"`
 }
 
 // Parse reads a log statement, without checking who signed it.
 func Parse(s *statement.Statement) (*Statement, error) {
 	said := new(Statement)
-	if err := json.Unmarshal(s.Payload, said, json.RejectUnknownMembers(true)); err != nil || said.Kind != KindRules || s.Subject != said.Kind {
+	err := json.Unmarshal(s.Payload, said, json.RejectUnknownMembers(true))
+	isRules := said.Kind == KindRules && said.After == nil && said.At.IsZero()
+	isClock := said.Kind == KindClock && said.After != nil && said.Rules == 0
+	if err != nil || !isRules && !isClock || s.Subject != said.Kind {
 		return nil, finding.Errorf(finding.LogStatement, "log_statement_unknown", "this program knows no such log statement; a newer one may")
 	}
-	if said.Rules < policy.Rules2 || said.Rules > policy.Rules {
+	if isRules && (said.Rules < policy.Rules2 || said.Rules > policy.Rules) {
 		return nil, finding.Errorf(finding.LogStatement, "rules_unknown", "the statement names admission rules %d; this program knows up to %d", said.Rules, policy.Rules)
 	}
 	return said, nil

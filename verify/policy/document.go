@@ -25,6 +25,8 @@ type Document struct {
 	// OpaqueDomains are memory domains whose roots another system computes.
 	OpaqueDomains []string      `json:"opaque_domains,omitempty"`
 	Revoked       []keys.Digest `json:"revoked,omitempty"`
+
+	RestartedLedgers []LedgerRestart `json:"restarted_ledgers,omitempty"`
 }
 
 // Issuer grants rights to one key, or to the certificates under one root.
@@ -142,7 +144,7 @@ func agree(a, b []string) bool {
 
 // RulesNeeded returns the first version of the rules that has every member that d uses.
 func (d Document) RulesNeeded() int {
-	if slices.ContainsFunc(d.Issuers, func(grant Issuer) bool { return len(grant.Developers)+len(grant.Replaces) > 0 }) {
+	if len(d.RestartedLedgers) > 0 || slices.ContainsFunc(d.Issuers, func(grant Issuer) bool { return len(grant.Developers)+len(grant.Replaces) > 0 }) {
 		return Rules2
 	}
 	return Rules1

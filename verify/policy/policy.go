@@ -102,6 +102,9 @@ func New(d Document) (*Policy, error) {
 		m.rootFor = append(m.rootFor, root.Operators...)
 		problems = append(problems, root.check("a delegation root"))
 	}
+	for _, restart := range d.RestartedLedgers {
+		problems = append(problems, checkNames([]string{restart.Ledger}))
+	}
 	for i := range d.Issuers {
 		if err := p.addIssuer(&d.Issuers[i]); err != nil {
 			return nil, fmt.Errorf("issuer %d: %w", i+1, err)

@@ -91,6 +91,7 @@ func (s *Statement) parseCollateral(m strictcbor.Map) error {
 		strictcbor.Optional(m, "capsule", &s.Capsule),
 		strictcbor.Optional(m, "envelopes", &s.Envelopes),
 		strictcbor.Optional(m, "earlier_policies", &s.EarlierPolicies),
+		strictcbor.Optional(m, "log_statements", &s.LogStatements),
 		strictcbor.Optional(m, labelReceipts, &s.Receipts),
 		parseCertificates(m, (*[][]byte)(&s.Certificates)),
 	)

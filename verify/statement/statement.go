@@ -69,6 +69,8 @@ type Collateral struct {
 	Receipts     [][]byte     `cbor:"394,keyasint,omitempty"`
 	// EarlierPolicies travel with a policy, whose "previous" chain binds them.
 	EarlierPolicies [][]byte `cbor:"earlier_policies,omitempty"`
+	// LogStatements travel with a policy too. Each has the log's signature and a receipt.
+	LogStatements [][]byte `cbor:"log_statements,omitempty"`
 }
 
 // Statement is a decoded statement. Parsing verifies nothing. Only changes to
