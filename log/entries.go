@@ -19,8 +19,10 @@ type Stored struct {
 var entriesTable = sqldb.Table{Name: "entries", Columns: []string{"position", "id", "checksum", "statement"}}
 
 func (s *Stored) row() []any {
-	return []any{int64(s.Position), s.ID[:], sqldb.Checksum(s.Position, s.ID[:], s.Statement), s.Statement}
+	return []any{int64(s.Position), s.ID[:], s.checksum(), s.Statement}
 }
+
+func (s *Stored) checksum() int64 { return sqldb.Checksum(s.Position, s.ID[:], s.Statement) }
 
 // readEntries returns the entries in [from, to), or as many as it takes to pass maxBytes.
 func readEntries(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes int) (entries []Stored, err error) {
@@ -37,7 +39,7 @@ func readEntries(ctx context.Context, db sqldb.Reader, from, to uint64, maxBytes
 		if err := rows.Scan(&id, &checksum, &s.Statement); err != nil {
 			return err
 		}
-		if copy(s.ID[:], id); sqldb.Checksum(s.Position, s.ID[:], s.Statement) != checksum {
+		if copy(s.ID[:], id); s.checksum() != checksum {
 			return sqldb.ErrCorrupt
 		}
 		entries = append(entries, s)

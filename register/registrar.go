@@ -1,6 +1,7 @@
 package register
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -176,6 +177,11 @@ func (r *Registrar) answer(ctx context.Context, s submission) Result {
 		added, err = s.wait()
 	} else if s.refused() {
 		added, err = r.findRepeat(ctx, s.ID, err)
+	}
+	if resigned, ok := errors.AsType[*log.ResignedError](err); ok {
+		err = cmp.Or(r.keepEnvelopes(ctx, s.Candidate, resigned.First), err)
+	} else if err == nil && added.Repeat {
+		err = r.keepEnvelopes(ctx, s.Candidate, added.Position)
 	}
 	if err != nil {
 		return Result{Err: err}
