@@ -28,7 +28,7 @@ func TestAnAdminRestartsAStuckLedger(t *testing.T) {
 		}
 		time.Sleep(time.Second) // a checkpoint's time is in whole seconds
 		s.typed(0, restart+" --key capsule-ledger.signing_key.pem")
-		if !stampsNext() || !stampsNext() {
+		if first, second := stampsNext(), stampsNext(); !first || !second {
 			t.Fatal("the ledger is still stuck")
 		}
 	}
