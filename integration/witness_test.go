@@ -20,6 +20,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/fixture"
+	"github.com/capsulelog/capsulelog/internal/testlog"
 )
 
 // startLitewitness writes witnesses.txt, and returns a function that starts the witness.
@@ -88,9 +89,7 @@ func TestAnIndependentWitness(t *testing.T) {
 	fork := sh.with("CAPSULELOG_SIGNING_KEY=data/log.key").serve("fork", "--database", "copy.db", quorum)
 	forked := register(fork, "forked")
 	register(fork, "forked further")
-	eventually(t, "the witness to refuse the fork", func() bool {
-		return strings.Contains(fork.String(), "consistency proof is bad") || strings.Contains(fork.String(), "did not match")
-	})
+	eventually(t, "the witness to dispute the fork", func() bool { return isDisputed(fork) })
 	fork.logctl(2, "receipt", "--witnessed", "--retry-for", "1s", forked).says("have not cosigned")
 	fork.logctl(0, "verify", "--require", "anchored", forked)
 	fork.logctl(1, "verify", quorum, forked).says("quorum_not_met")
@@ -112,6 +111,79 @@ func TestAnIndependentWitness(t *testing.T) {
 		t.Errorf("the fork is placed at entry %d", found.Index)
 	}
 	fork.logctl(1, "receipt", "--size", "latest", second).says("no head")
+}
+
+func witnessPage(srv *server, path string) string {
+	request := fixture.Must(http.NewRequestWithContext(srv.t.Context(), http.MethodGet, srv.url+path, http.NoBody))
+	response, err := http.DefaultClient.Do(request)
+	fixture.Check(srv.t, err)
+	defer response.Body.Close()
+	return string(fixture.Must(io.ReadAll(response.Body)))
+}
+
+func isDisputed(srv *server) bool {
+	return strings.Contains(witnessPage(srv, "/metrics"), "\ncapsulelog_witnesses_disputing 1\n")
+}
+
+// litewitness keeps no signed checkpoint, so all that it can give is its word.
+func TestARestoredFolderRaisesTheAlertBeforeTheServerServes(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	sh.run(0, "logserver", "init")
+	fixture.Check(t, os.CopyFS(sh.path("restored"), os.DirFS(sh.path("data"))))
+	witness := startLitewitness(sh, strings.TrimSpace(string(sh.read("data/log.vkey"))))()
+	const policy, banner = "--witness-policy=witnesses.txt", "A witness disputes"
+	srv := sh.serve("data", policy)
+	witnessedCapsule(srv)
+	srv.kill()
+	srv.restart()
+	if isDisputed(srv) || strings.Contains(witnessPage(srv, "/"), banner) {
+		t.Error("a plain restart raised the alert")
+	}
+	srv.kill()
+
+	restored := sh.serve("restored", policy)
+	if !isDisputed(restored) {
+		t.Fatalf("the server is ready, with no alert:\n%s", restored.process)
+	}
+	outcome{t, witnessPage(restored, "/"), "", 0}.says(banner, "witness.example", "disputed")
+	eventually(t, "the alert in the server's log", func() bool { return strings.Contains(restored.String(), "cosigned a tree of size 3") })
+
+	// Neither outgrowing the witness's tree nor the witness's silence ends the alert.
+	for _, name := range []string{"a", "b", "c"} {
+		restored.enroll(name, "--role", "auditor", "--operator", "acme")
+	}
+	restored.kill()
+	restored.restart()
+	eventually(t, "the witness to refuse the proof", func() bool { return strings.Contains(restored.String(), "another tree of size 3") })
+	witness.kill()
+	time.Sleep(1500 * time.Millisecond)
+	if !isDisputed(restored) {
+		t.Error("the alert ended when the witness went away")
+	}
+}
+
+func TestServersOnOneDatabaseShareAWitnessWithoutAlarm(t *testing.T) {
+	t.Parallel()
+	sh, database := newShell(t), "--database="+fixture.PostgresURL(t)
+	sh.run(0, "logserver", "init", database)
+	startLitewitness(sh, strings.TrimSpace(string(sh.read("data/log.vkey"))))()
+	const policy = "--witness-policy=witnesses.txt"
+	servers := []*server{sh.serve("data", database, policy)}
+	for _, folder := range []string{"two", "three"} {
+		sh.write(folder+"/log.key", sh.read("data/log.key"))
+		servers = append(servers, sh.serve(folder, database, policy))
+	}
+	agent, size := servers[0].agent(), uint64(2)
+	for end := time.Now().Add(4 * time.Second); time.Now().Before(end); size++ {
+		fixture.Must(servers[size%3].client().Register(t.Context(), testlog.Sign(agent, fixture.Capsule(fmt.Sprint(size)))))
+	}
+	for _, srv := range servers {
+		eventually(t, "the last head to be cosigned", func() bool { return srv.status("/checkpoint") == http.StatusOK && srv.size() == size })
+		if isDisputed(srv) || strings.Contains(srv.String(), "disputes") {
+			t.Errorf("a false alarm:\n%s", srv.process)
+		}
+	}
 }
 
 // cosigner is a witness's key.
@@ -142,7 +214,7 @@ func serveWitness(t *testing.T, answer func(checkpoint string) string) string {
 	routes.HandleFunc("POST /add-checkpoint", func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
-			return // the log had its quorum, and hung up
+			return // the server was killed
 		}
 		_, checkpoint, _ := strings.Cut(string(body), "\n\n")
 		_, _ = io.WriteString(w, answer(checkpoint))

@@ -84,14 +84,14 @@ type Log struct {
 }
 
 // Open opens a log, which may be empty. It trusts nothing in the database
-// until it has checked it against the key and the fork guard.
+// until it has checked it against the key and the fork guard, and asked the witnesses.
 func Open(ctx context.Context, config Config) (*Log, error) {
 	l, err := open(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	if err = l.loadIndex(ctx); err == nil {
-		err = l.start(context.WithoutCancel(ctx))
+		err = l.start(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.Close())
@@ -121,6 +121,9 @@ func open(ctx context.Context, config Config) (_ *Log, err error) {
 	if err := l.loadTree(ctx, saved); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
+	if err := l.checkSavedEvidence(ctx); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
 	return l, nil
 }
 
@@ -140,12 +143,10 @@ func (l *Log) loadTree(ctx context.Context, saved receipts.Tree) (err error) {
 	} else if s.edge.tree() != s.Tree {
 		return fmt.Errorf("%w: the newest entries and tiles do not hash to the head of size %d", sqldb.ErrCorrupt, s.Size)
 	}
-	if saved.Size > 0 {
-		if path, err := s.consistencyPath(ctx, saved.Size, s.Size); err != nil {
-			return err
-		} else if !s.Extends(saved, path) {
-			return forkError(saved, s.Tree)
-		}
+	if extends, err := s.extends(ctx, saved); err != nil {
+		return err
+	} else if !extends {
+		return forkError(saved, s.Tree)
 	}
 	l.snapshot.Store(s)
 	return l.guard.record(s.Head)
@@ -168,8 +169,12 @@ func (l *Log) Key() *receipts.LogKey { return l.config.Key }
 
 // start opens the log through Tessera and starts its goroutines.
 func (l *Log) start(ctx context.Context) error {
-	running, stop := context.WithCancel(ctx)
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	l.stop = stop
+	// This comes before the sequencer, so the witnesses are heard before anything is signed.
+	if err := l.startWitnessing(ctx, running); err != nil {
+		return err
+	}
 	if l.config.Signer != nil {
 		// These options have no witnesses, because they sign inside the transaction.
 		options := tessera.NewAppendOptions().WithCheckpointSigner(l.config.Signer.Checkpoints())
@@ -181,7 +186,7 @@ func (l *Log) start(ctx context.Context) error {
 		}
 		l.add = appender.Add
 		l.setTrouble(checkNotBehind(l.Now(), l.Snapshot().Head))
-		l.background.Go(func() { l.sequence(ctx) })
+		l.background.Go(func() { l.sequence(context.WithoutCancel(ctx)) })
 	}
 	l.background.Go(func() { l.maintain(running) })
 	l.background.Go(func() {
@@ -191,9 +196,6 @@ func (l *Log) start(ctx context.Context) error {
 			}
 		})
 	})
-	if l.config.Witnesses != nil {
-		l.background.Go(func() { l.witness(running) })
-	}
 	return nil
 }
 

@@ -23,6 +23,7 @@ type frontPage struct {
 type witnessState struct {
 	Verdict, Detail string
 	Tone            view.Tone
+	DisputedBy      string
 }
 
 func (v *visit) front() error {
@@ -54,19 +55,24 @@ func age(d time.Duration) string {
 // describeWitnesses leaves out the last error, which can name internal hosts.
 func describeWitnesses(state *log.WitnessState, size uint64) witnessState {
 	if state == nil {
-		return witnessState{"none", "No witness cosigns this log, so only auditors who compare notes would see a fork.", view.Unknown}
+		return witnessState{Verdict: "none", Detail: "No witness cosigns this log, so only auditors who compare notes would see a fork.", Tone: view.Unknown}
 	}
 	cosigned := "They have cosigned nothing yet."
 	if state.Checkpoint != nil {
 		cosigned = fmt.Sprintf("They have cosigned %s of %s.", view.Count(state.Size), view.Plural(max(size, state.Size), "entry", "entries"))
 	}
-	switch {
-	case state.Err != nil:
-		return witnessState{"failing", cosigned + " The last attempt to get their signatures failed.", view.Bad}
-	case state.Size < size:
-		return witnessState{"behind", cosigned, view.Notice}
+	if len(state.Failing) > 0 {
+		cosigned += fmt.Sprintf(" Not cosigning now: %s.", strings.Join(state.Failing, ", "))
 	}
-	return witnessState{"up to date", cosigned, view.Good}
+	switch {
+	case len(state.Disputing) > 0:
+		return witnessState{Verdict: "disputed", Detail: cosigned, Tone: view.Bad, DisputedBy: strings.Join(state.Disputing, ", ")}
+	case state.Err != nil:
+		return witnessState{Verdict: "failing", Detail: cosigned + " The last attempt to get their signatures failed.", Tone: view.Bad}
+	case state.Size < size:
+		return witnessState{Verdict: "behind", Detail: cosigned, Tone: view.Notice}
+	}
+	return witnessState{Verdict: "up to date", Detail: cosigned, Tone: view.Good}
 }
 
 const (

@@ -23,6 +23,8 @@ func TestWitnessState(t *testing.T) {
 		{&log.WitnessState{Size: 900, Checkpoint: cosigned}, view.Notice, "900 of 1,000 entries"},
 		{&log.WitnessState{Size: 1000, Checkpoint: cosigned}, view.Good, "1,000 of 1,000 entries"},
 		{&log.WitnessState{Size: 900, Checkpoint: cosigned, Err: errors.New("dial witness.internal")}, view.Bad, "failed"},
+		{&log.WitnessState{Size: 1000, Checkpoint: cosigned, Failing: []string{"w.example"}}, view.Good, "Not cosigning now: w.example"},
+		{&log.WitnessState{Size: 1000, Checkpoint: cosigned, Disputing: []string{"w.example"}}, view.Bad, "1,000 of 1,000 entries"},
 	} {
 		if got := describeWitnesses(test.state, 1000); got.Tone != test.tone || !strings.Contains(got.Detail, test.detail) || strings.Contains(got.Detail, "internal") {
 			t.Errorf("%+v is described as %+v", test.state, got)

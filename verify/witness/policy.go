@@ -15,10 +15,8 @@ import (
 	"crypto/ed25519"
 	"encoding/base64"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -97,15 +95,12 @@ func (m *member) cosignedAt(cosigned map[*key]moment) moment {
 // returns nothing for a checkpoint that is malformed, is not from a listed log,
 // or has a bad signature in the name of a listed key.
 func (p *Policy) cosignatures(checkpoint []byte) map[*key]moment {
-	// Given keys, note.Open would check only the first line by each, and the
-	// answer would depend on the order of the lines. Given none, it only parses.
-	_, err := note.Open(checkpoint, nil)
-	parsed, ok := errors.AsType[*note.UnverifiedNoteError](err)
-	if !ok {
+	parsed := parseNote(checkpoint)
+	if parsed == nil {
 		return nil
 	}
-	text, lines := []byte(parsed.Note.Text), parsed.Note.UnverifiedSigs
-	origin, _, _ := strings.Cut(parsed.Note.Text, "\n")
+	text, lines := []byte(parsed.Text), parsed.UnverifiedSigs
+	origin, _, _ := strings.Cut(parsed.Text, "\n")
 
 	fromListedLog := false
 	cosigned := make(map[*key]moment)
@@ -187,35 +182,4 @@ func (p *Policy) CheckLog(log *receipts.LogKey) error {
 		return fmt.Errorf("no log line lists this log, %s", log)
 	}
 	return nil
-}
-
-// Endpoint is where a log asks for one key's cosignature.
-type Endpoint struct {
-	URL      *url.URL // the prefix of add-checkpoint
-	Verifier note.Verifier
-}
-
-// Endpoints returns the witnesses that have URLs, whether or not the quorum
-// counts them. It returns an error if a URL is unusable, or if those witnesses
-// cannot meet the quorum. Only a log that gathers cosignatures needs URLs.
-func (p *Policy) Endpoints() ([]Endpoint, error) {
-	var endpoints []Endpoint
-	var linesWithoutURL []string
-	reachable := make(map[*key]moment)
-	for _, witness := range p.witnesses {
-		if witness.url == "" {
-			linesWithoutURL = append(linesWithoutURL, fmt.Sprint("line ", witness.line))
-			continue
-		}
-		prefix, err := url.Parse(witness.url)
-		if err != nil || prefix.Hostname() == "" || (prefix.Scheme != "http" && prefix.Scheme != "https") {
-			return nil, fmt.Errorf("line %d: a witness's URL must be like https://witness.example", witness.line)
-		}
-		endpoints = append(endpoints, Endpoint{prefix, witness.verifier})
-		reachable[witness] = undated
-	}
-	if p.quorum.cosignedAt(reachable) == never {
-		return nil, fmt.Errorf("the witnesses that have URLs cannot meet the quorum; there is no URL on %s", strings.Join(linesWithoutURL, ", "))
-	}
-	return endpoints, nil
 }
