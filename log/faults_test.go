@@ -70,11 +70,14 @@ func TestForkGuardSeesALongerRivalHistoryWhileRunning(t *testing.T) {
 }
 
 func TestSQLiteFileChangedUnderTheServer(t *testing.T) {
-	for name, swap := range map[string]func(stale, live string) error{
-		"renamed over": os.Rename,
-		"copied over":  func(stale, live string) error { return os.WriteFile(live, fixture.Must(os.ReadFile(stale)), 0o600) },
-		"deleted":      func(_, live string) error { return os.Remove(live) },
-		"log deleted":  func(_, live string) error { return os.Remove(live + "-wal") },
+	for name, c := range map[string]struct {
+		swap func(stale, live string) error
+		want error
+	}{
+		"renamed over": {os.Rename, sqldb.ErrReplaced},
+		"copied over":  {func(stale, live string) error { return os.WriteFile(live, fixture.Must(os.ReadFile(stale)), 0o600) }, sqldb.ErrReplaced},
+		"deleted":      {func(_, live string) error { return os.Remove(live) }, os.ErrNotExist},
+		"log deleted":  {func(_, live string) error { return os.Remove(live + "-wal") }, os.ErrNotExist},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -84,11 +87,55 @@ func TestSQLiteFileChangedUnderTheServer(t *testing.T) {
 			grow(t, l, "entry", 5)
 			fixture.Must(Backup(t.Context(), config.Database, stale, config.Key))
 			grow(t, l, "entry", 10)
-			fixture.Check(t, swap(stale, config.Database))
-			if _, err := l.Add(t.Context(), entry("new", 0))(); !errors.Is(err, sqldb.ErrReplaced) || l.Ready() == nil || l.Snapshot().Size != 10 {
+			fixture.Check(t, c.swap(stale, config.Database))
+			if _, err := l.Add(t.Context(), entry("new", 0))(); !errors.Is(err, c.want) || l.Ready() == nil || l.Snapshot().Size != 10 {
 				t.Errorf("Add gave %v, Ready %v, size %d", err, l.Ready(), l.Snapshot().Size)
 			}
 		})
+	}
+}
+
+func TestAPassingStatErrorOnlyPausesSigning(t *testing.T) {
+	t.Parallel()
+	folder := filepath.Join(t.TempDir(), "data")
+	fixture.Check(t, os.Mkdir(folder, 0o700))
+	config := newConfig(t, filepath.Join(folder, "log.db"))
+	l := fixture.Must(Open(t.Context(), config))
+	defer l.Close() //nolint:errcheck // its file is replaced
+	add := func(e *Entry) error { _, err := l.Add(t.Context(), e)(); return err }
+	grow(t, l, "entry", 5)
+
+	for i, path := range []string{folder, config.Database, config.Database + "-wal"} {
+		fixture.Check(t, os.Rename(path, path+".away"))
+		if err := add(entry("paused", i)); err == nil || l.Ready() == nil {
+			t.Errorf("without %s, Add gave %v and Ready %v", path, err, l.Ready())
+		}
+		fixture.Check(t, os.Rename(path+".away", path))
+		eventually(t, "the log to recover by itself", func() bool { return l.Ready() == nil })
+		fixture.Check(t, add(entry("paused", i)))
+	}
+
+	// The error may also come just after a commit.
+	doubtful := entry("doubtful", 0)
+	doubtful.Admit = func(context.Context, index.View, time.Time) (*index.Record, error) {
+		return new(index.Record), os.Rename(folder, folder+".away")
+	}
+	if add(doubtful) == nil {
+		t.Error("a commit to files that could not be seen was reported as durable")
+	}
+	fixture.Check(t, os.Rename(folder+".away", folder))
+	if again, err := l.Add(t.Context(), doubtful)(); err != nil || !again.Repeat {
+		t.Errorf("the retry gave %+v, %v", again, err)
+	}
+
+	// What comes back must be the same file.
+	fixture.Check(t, os.Rename(config.Database, config.Database+".away"))
+	paused := add(entry("late", 0))
+	fixture.Check(t, os.WriteFile(config.Database, fixture.Must(os.ReadFile(config.Database+".away")), 0o600))
+	replaced := add(entry("late", 0))
+	fixture.Check(t, os.Rename(config.Database+".away", config.Database))
+	if final := add(entry("late", 0)); paused == nil || !errors.Is(replaced, sqldb.ErrReplaced) || !errors.Is(final, sqldb.ErrReplaced) {
+		t.Errorf("Add gave %v, then %v, then %v", paused, replaced, final)
 	}
 }
 

@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -33,6 +34,8 @@ type sqlite struct {
 	lock      *flock.Flock // nil when read-only
 	main, wal os.FileInfo  // as this process last left them
 	unfolded  int
+	// folded is set from a checkpoint until the file that it left has been seen.
+	folded bool
 }
 
 func openSQLite(ctx context.Context, path string, readOnly bool) (_ *DB, err error) {
@@ -48,7 +51,9 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (_ *DB, err err
 		options.Set("mode", "ro")
 		_, err = os.Stat(path)
 	} else {
-		// Checkpoints are run by commit, so that it knows when the file may change.
+		// A new connection must not make an empty file while the real one is away.
+		options.Set("mode", "rw")
+		// Checkpoints are run by begin, so that it knows when the file may change.
 		options["_pragma"] = append(options["_pragma"], "synchronous(FULL)", "fullfsync(1)", "wal_autocheckpoint(0)")
 		err = s.create()
 	}
@@ -104,14 +109,29 @@ func (s *sqlite) remember() (err error) {
 	return err
 }
 
+// untouched returns ErrReplaced only for files that it has seen to differ. If it
+// cannot see them, they may be back as they were, so that error is not final.
 func (s *sqlite) untouched() error {
-	now := sqlite{path: s.path}
-	if now.remember() != nil || !os.SameFile(now.main, s.main) || !os.SameFile(now.wal, s.wal) ||
-		now.main.Size() != s.main.Size() || !now.main.ModTime().Equal(s.main.ModTime()) || now.wal.Size() < s.wal.Size() {
+	main, mainErr := os.Stat(s.path)
+	wal, walErr := os.Stat(s.path + "-wal")
+	if mainErr == nil && !s.isOurMain(main) || walErr == nil && !sameOrGrown(wal, s.wal) {
 		return fmt.Errorf("%s: %w", s.path, ErrReplaced)
 	}
-	s.wal = now.wal
+	if err := cmp.Or(mainErr, walErr); err != nil {
+		return fmt.Errorf("nothing is written until the database's files are found unchanged: %w", err)
+	}
+	s.main, s.wal, s.folded = main, wal, false
 	return nil
+}
+
+// isOurMain allows the database file to change only by our own checkpoint.
+func (s *sqlite) isOurMain(now os.FileInfo) bool {
+	unwritten := now.Size() == s.main.Size() && now.ModTime().Equal(s.main.ModTime())
+	return sameOrGrown(now, s.main) && (unwritten || s.folded)
+}
+
+func sameOrGrown(now, before os.FileInfo) bool {
+	return os.SameFile(now, before) && now.Size() >= before.Size()
 }
 
 func (s *sqlite) rewrite(query string) string { return query }
@@ -127,11 +147,9 @@ func (s *sqlite) begin(ctx context.Context, tx *Tx) error {
 		return err
 	}
 	if s.unfolded > checkpointBytes {
-		s.unfolded = 0
-		now, err := sqlite{path: s.path}, tx.script(ctx, "PRAGMA wal_checkpoint(PASSIVE)")
-		if now.remember() != nil || !os.SameFile(now.main, s.main) || now.main.Size() < s.main.Size() {
-			return fmt.Errorf("%s: %w", s.path, ErrReplaced)
-		} else if s.main = now.main; err != nil {
+		s.unfolded, s.folded = 0, true
+		err := tx.script(ctx, "PRAGMA wal_checkpoint(PASSIVE)")
+		if err := errors.Join(s.untouched(), err); err != nil {
 			return err
 		}
 	}
