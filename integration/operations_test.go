@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"bytes"
 	"crypto/x509"
+	"database/sql"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/transparency-dev/merkle/rfc6962"
 	"github.com/transparency-dev/tessera/api"
@@ -186,9 +188,7 @@ func TestSearchAndReceiptCommands(t *testing.T) {
 func TestTheFirstReleasesLogStillOpens(t *testing.T) {
 	t.Parallel()
 	fixture.EachDatabase(t, func(t *testing.T, database string) {
-		sh, archive := newShell(t), fixture.Must(zip.OpenReader(filepath.Join("testdata", "stored-v1.zip")))
-		defer archive.Close()
-		fixture.Check(t, os.CopyFS(sh.dir, archive))
+		sh := firstReleasesLog(t)
 		var args []string
 		if sqldb.IsPostgres(database) {
 			sh.run(0, "logserver", "move", database)
@@ -207,5 +207,112 @@ func TestTheFirstReleasesLogStillOpens(t *testing.T) {
 		srv.kill()
 		sh.run(0, "logserver", append(args, "check")...)
 		sh.run(0, "logserver", append(args, "reindex")...).says("303 entries")
+	})
+}
+
+// firstReleasesLog unpacks the log of the first release.
+func firstReleasesLog(t *testing.T) *shell {
+	sh, archive := newShell(t), fixture.Must(zip.OpenReader(filepath.Join("testdata", "stored-v1.zip")))
+	defer archive.Close()
+	fixture.Check(t, os.CopyFS(sh.dir, archive))
+	return sh
+}
+
+// editDatabase runs SQL as an outside tool would, without migrating.
+func editDatabase(t *testing.T, database, statement string) {
+	t.Helper()
+	if sqldb.IsPostgres(database) {
+		fixture.Check(t, fixture.SQL(database, statement))
+		return
+	}
+	db := fixture.Must(sql.Open("sqlite", database))
+	fixture.Must(db.ExecContext(t.Context(), statement))
+	fixture.Check(t, db.Close())
+}
+
+func TestInitSignsNothingForAnExistingLog(t *testing.T) {
+	t.Parallel()
+	sh := firstReleasesLog(t)
+	sh.run(0, "logserver", "init").says("exists already")
+	sh.run(0, "logserver", "check").says("All 300 entries")
+}
+
+func TestCheckFindsEachHeadOfTheFirstReleaseThatIsLostAfterTheUpgrade(t *testing.T) {
+	t.Parallel()
+	fixture.EachDatabase(t, func(t *testing.T, database string) {
+		sh := firstReleasesLog(t)
+		sh.run(0, "logserver", "check").says("No head is known to be missing", "cannot be known")
+		if sqldb.IsPostgres(database) {
+			sh.run(0, "logserver", "move", database)
+		} else {
+			database = sh.path("data/log.db")
+		}
+		sh.serve("data", "--database", database).kill()
+		editDatabase(t, database, "CREATE TABLE kept AS SELECT * FROM heads")
+		db := fixture.Must(sqldb.Open(t.Context(), database, true))
+		var sizes []string
+		fixture.Check(t, db.Each(t.Context(), func(rows *sql.Rows) error {
+			sizes = append(sizes, "")
+			return rows.Scan(&sizes[len(sizes)-1])
+		}, "SELECT size FROM heads"))
+		fixture.Check(t, db.Close())
+		for _, size := range sizes {
+			editDatabase(t, database, "DELETE FROM heads WHERE size = "+size)
+			sh.run(2, "logserver", "check", "--database", database).says("the head of size " + size + " is missing")
+			editDatabase(t, database, "INSERT INTO heads SELECT * FROM kept WHERE size = "+size)
+		}
+		sh.run(0, "logserver", "check", "--database", database).says("All 301 entries")
+	})
+}
+
+func TestCheckOfALogThatIsNotUpgraded(t *testing.T) {
+	t.Parallel()
+	for statement, want := range map[string]string{
+		"DELETE FROM heads WHERE size = 1":               "the head of size 1 is missing",
+		"DELETE FROM heads WHERE size = 300":             "the head of size 300 is missing",
+		"DELETE FROM index_records":                      "logserver reindex",
+		"DELETE FROM index_records WHERE position = 299": "row 299 of index_records is missing",
+	} {
+		sh := firstReleasesLog(t)
+		editDatabase(t, sh.path("data/log.db"), statement)
+		sh.run(2, "logserver", "check").says(want)
+	}
+}
+
+func TestAReindexThatFailsOrIsKilledLeavesAWorkingLog(t *testing.T) {
+	t.Parallel()
+	fixture.EachDatabase(t, func(t *testing.T, database string) {
+		sh := newShell(t).with("CAPSULELOG_DATABASE=" + database)
+		srv := sh.serve("data")
+		srv.agent()
+		srv.logctl(0, "register", "--key", "agent.jwk", "--out", "out", srv.ledger("a.jsonl", capsules("a", 300)...))
+		srv.kill()
+		wantWorking := func() {
+			t.Helper()
+			srv.restart()
+			srv.logctl(0, "search", "--key", "agent.jwk", "--action-id", "a-299").says("a-299")
+			srv.kill()
+		}
+
+		editDatabase(t, database, "UPDATE entries SET checksum = checksum + 1 WHERE position = 200")
+		sh.run(2, "logserver", "reindex").says("at entry 200", "the old index is unchanged")
+		wantWorking()
+		editDatabase(t, database, "UPDATE entries SET checksum = checksum - 1 WHERE position = 200")
+
+		// Each run is killed later than the last, until one finishes.
+		for delay, finished := 10*time.Millisecond, false; !finished; delay += delay / 2 {
+			reindex := sh.start("logserver", "reindex")
+			time.Sleep(delay)
+			status := reindex.stop(os.Kill)
+			if status > 0 {
+				t.Fatalf("reindex failed:\n%s", reindex)
+			}
+			finished = status == 0
+			sh.run(0, "logserver", "check").says("No head is missing")
+		}
+		wantWorking()
+		if left := fixture.Must(filepath.Glob(sh.path("data/index.*"))); len(left) > 0 {
+			t.Errorf("reindex left %v", left)
+		}
 	})
 }

@@ -2,6 +2,7 @@ package log
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,8 +12,9 @@ import (
 	"github.com/capsulelog/capsulelog/receipts"
 )
 
-// Check reads every row against its checksum, and rehashes the entry ids into
-// every tile and head. It returns the latest tree. It writes nothing, and servers may be running.
+// Check reads every row against its checksum, rehashes the entry ids into every
+// tile and head, and looks for missing rows. It returns the latest tree. It
+// writes nothing, and servers may be running.
 func Check(ctx context.Context, database string, key *receipts.LogKey) (_ receipts.Tree, err error) {
 	db, err := sqldb.Open(ctx, database, true)
 	if err != nil {
@@ -23,18 +25,45 @@ func Check(ctx context.Context, database string, key *receipts.LogKey) (_ receip
 }
 
 func check(ctx context.Context, db sqldb.Reader, key *receipts.LogKey) (receipts.Tree, error) {
-	latest, err := readLatestHead(ctx, db)
+	latest, err := readCoveringHead(ctx, db, key)
 	if err != nil {
 		return receipts.Tree{}, err
-	} else if err := latest.checkSignature(key); err != nil {
-		return receipts.Tree{}, err
-	} else if err := index.Check(ctx, db); errors.Is(err, sqldb.ErrCorrupt) {
-		return receipts.Tree{}, adviseReindex(err)
-	} else if err != nil {
+	}
+	if err := checkHeads(ctx, db, latest.Size); err != nil {
 		return receipts.Tree{}, err
 	}
+	if err := checkTree(ctx, db, latest.Size); err != nil {
+		return receipts.Tree{}, err
+	}
+	// The index comes last, because it can be rebuilt only if the rest is sound.
+	err = index.Check(ctx, db, latest.Size, maxBatch)
+	if errors.Is(err, sqldb.ErrCorrupt) {
+		err = adviseReindex(err)
+	}
+	return latest.Tree, err
+}
+
+// readCoveringHead returns the latest head, unless other rows show that there was a later one.
+func readCoveringHead(ctx context.Context, db sqldb.Reader, key *receipts.LogKey) (*Head, error) {
+	// The head is read last, so that a commit meanwhile does no harm.
+	var entries, witnessed uint64
+	if err := db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&entries, &witnessed) },
+		"SELECT (SELECT coalesce(max(position) + 1, 0) FROM entries), (SELECT coalesce(max(size), 0) FROM witnessed)"); err != nil {
+		return nil, err
+	}
+	latest, err := readLatestHead(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	if reached := max(entries, witnessed); reached > latest.Size {
+		return nil, missingHead(reached)
+	}
+	return latest, latest.checkSignature(key)
+}
+
+func checkTree(ctx context.Context, db sqldb.Reader, size uint64) error {
 	var e edge
-	return latest.Tree, walk(ctx, db, 0, latest.Size, func(entries []Stored, heads []*Head) error {
+	return walk(ctx, db, 0, size, func(entries []Stored, heads []*Head) error {
 		for i, entry := range entries {
 			var filled []*tile
 			if e, filled = e.extend([]Hash{entry.ID}); heads[i].Size == e.size && heads[i].Tree != e.tree() {

@@ -54,7 +54,7 @@ func Copy(ctx context.Context, source Config, destination string) (_ receipts.Tr
 		} else if head.Size > 0 {
 			return errors.New("the destination already holds a log")
 		}
-		for _, table := range append([]*sqldb.Table{&entriesTable, &tilesTable, &headsTable, &witnessedTable}, index.Tables...) {
+		for _, table := range append([]*sqldb.Table{&entriesTable, &tilesTable, &headsTable, &unchainedHeadsTable, &witnessedTable}, index.Tables...) {
 			if err := copyTable(ctx, l.db, tx, table); err != nil {
 				return err
 			}

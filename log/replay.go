@@ -2,14 +2,11 @@ package log
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
-	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/log/sqldb"
-	"github.com/capsulelog/capsulelog/receipts"
 )
 
 // Replayed is an entry of a log, on its way through admission again.
@@ -65,46 +62,4 @@ func Replay(ctx context.Context, db *sqldb.DB, ix *index.Index, entries []Replay
 		return nil, err
 	}
 	return batch.Committed(ctx, db)
-}
-
-func adviseReindex(err error) error {
-	return fmt.Errorf("%w; `logserver reindex` rebuilds the index", err)
-}
-
-// Reindex rebuilds the index from the entries, and resumes if it was
-// interrupted. newPreparer gets the log, and the part of the index that is done.
-func Reindex(ctx context.Context, config Config, newPreparer func(*Snapshot, index.View) (Preparer, error)) (_ receipts.Tree, err error) {
-	l, err := open(ctx, config)
-	if err != nil {
-		return receipts.Tree{}, err
-	}
-	defer func() { err = errors.Join(err, l.Close()) }()
-	s, ix := l.Snapshot(), index.New(l.config.SegmentSize)
-	done, err := index.Stored(ctx, l.db)
-	if err != nil {
-		return receipts.Tree{}, err
-	}
-	if resumed, damaged := index.New(l.config.SegmentSize).Sync(ctx, l.db, done); damaged == nil && done < s.Size && done > 0 {
-		ix = resumed
-	} else if err := l.db.Write(ctx, func(tx *sqldb.Tx) error { return index.Clear(ctx, tx) }); err != nil {
-		return receipts.Tree{}, err
-	}
-	prepare, err := newPreparer(s, ix.View(l.db))
-	if err != nil {
-		return receipts.Tree{}, err
-	}
-	from := ix.Size()
-	return s.Tree, parallel.Pipe(ctx, func(ctx context.Context, send func([]Replayed) error) error {
-		return walk(ctx, l.db, from, s.Size, func(stored []Stored, heads []*Head) error {
-			entries := make([]Replayed, len(stored))
-			for i, s := range stored {
-				entries[i] = Replayed{ID: s.ID, Statement: s.Statement, At: heads[i].Time}
-			}
-			prepare(entries)
-			return send(entries)
-		})
-	}, func(entries []Replayed) (err error) {
-		ix, err = Replay(ctx, l.db, ix, entries, nil)
-		return err
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"
+	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
@@ -80,3 +81,7 @@ func Reindex(ctx context.Context, config log.Config) (size uint64, err error) {
 	})
 	return tree.Size, err
 }
+
+// HasLogTime reports whether a record has the time of its entry's first head.
+// A capsule's has the time that it claims.
+func HasLogTime(r *index.Record) bool { return !r.Has(KeyKind.Key(verify.KindCapsule)) }

@@ -17,7 +17,7 @@ import (
 type initCommand struct{}
 
 func (initCommand) Run(ctx context.Context, folder datadir.Folder) error {
-	registrar, created, err := folder.Open(ctx)
+	registrar, created, err := folder.Init(ctx)
 	if err != nil {
 		return err
 	} else if created {
@@ -89,10 +89,21 @@ func (checkCommand) Run(ctx context.Context, folder datadir.Folder) error {
 		return err
 	}
 	tree, err := log.Check(ctx, folder.Source(), key)
-	if err == nil {
-		fmt.Printf("All %d entries hash to the signed root %v.\n", tree.Size, tree.Root)
+	if err != nil {
+		return err
 	}
-	return err
+	unproven, err := log.CheckUnchainedHeads(ctx, folder.Source(), register.HasLogTime)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("All %d entries hash to the signed root %v, and the index is whole.\n", tree.Size, tree.Root)
+	if unproven == 0 {
+		fmt.Println("No head is missing.")
+	} else {
+		fmt.Printf("No head is known to be missing. Heads that cover several entries and do not name the head before: %d.\n"+
+			"Whether a head before one of those was lost before the upgrade to schema 2 cannot be known from the database.\n", unproven)
+	}
+	return nil
 }
 
 type reindexCommand struct{}

@@ -46,6 +46,9 @@ func New(segmentSize int) *Index { return &Index{tail: newTail(0, segmentSize), 
 // Size returns the number of records.
 func (ix *Index) Size() uint64 { return ix.size }
 
+// SealDue reports whether the next batch, even an empty one, will seal a segment.
+func (ix *Index) SealDue() bool { return ix.tail.full > 0 }
+
 // Sync reads what the database has gained, up to size records. After an error
 // the receiver is unchanged and still the newest.
 func (ix *Index) Sync(ctx context.Context, db sqldb.Reader, size uint64) (*Index, error) {
@@ -123,7 +126,7 @@ func (b *Batch) Write(ctx context.Context) error {
 	if err := b.tx.Insert(ctx, &Records, rows...); err != nil {
 		return err
 	}
-	if b.sealed = b.index.tail.full > 0; b.sealed {
+	if b.sealed = b.index.SealDue(); b.sealed {
 		return seal(ctx, b.tx, b.index.tail)
 	}
 	return nil

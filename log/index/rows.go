@@ -21,28 +21,7 @@ var (
 
 // Stored returns the number of records in a database.
 func Stored(ctx context.Context, db sqldb.Reader) (size uint64, err error) {
-	err = db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&size) }, "SELECT coalesce(max(position) + 1, 0) FROM index_records")
-	return size, err
-}
-
-// Check reads every row of a database's index against its checksum, and finds gaps between records.
-func Check(ctx context.Context, db sqldb.Reader) error {
-	for _, table := range Tables {
-		// A few at a time, since a query has a time limit.
-		for from, more := uint64(0), true; more; {
-			more = false
-			if err := db.Each(ctx, checked(table, func(position uint64, _ []byte) error {
-				if table == &Records && position != from {
-					return missing(table, from)
-				}
-				from, more = position+1, true
-				return nil
-			}), "SELECT position, data FROM "+table.Name+" WHERE position >= ? ORDER BY position LIMIT 1000", int64(from)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return endOf(ctx, db, &Records)
 }
 
 // Clear deletes a database's index.

@@ -62,6 +62,10 @@ func seal(ctx context.Context, tx *sqldb.Tx, t *tail) error {
 	for bucket, data := range buckets {
 		rows = append(rows, row(s.bucketRow(uint64(bucket)), data))
 	}
+	// A rebuild may have sealed this segment under a running server.
+	if err := s.remove(ctx, tx); err != nil {
+		return err
+	}
 	if err := tx.Insert(ctx, &Buckets, rows...); err != nil {
 		return err
 	}
@@ -71,6 +75,13 @@ func seal(ctx context.Context, tx *sqldb.Tx, t *tail) error {
 		summary = binary.AppendUvarint(summary, n)
 	}
 	return tx.Insert(ctx, &Segments, row(s.first, append(summary, s.filter...)))
+}
+
+func (s *segment) remove(ctx context.Context, tx *sqldb.Tx) error {
+	if err := tx.Exec(ctx, "DELETE FROM index_segments WHERE position = ?", int64(s.first)); err != nil {
+		return err
+	}
+	return tx.Exec(ctx, "DELETE FROM index_buckets WHERE position >= ? AND position <= ?", int64(s.bucketRow(0)), int64(s.bucketRow(timesBucket)))
 }
 
 // decodeSegment returns a segment and the positions that its records close.
