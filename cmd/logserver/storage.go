@@ -101,7 +101,7 @@ func (checkCommand) Run(ctx context.Context, folder datadir.Folder) error {
 		fmt.Println("No head is missing.")
 	} else {
 		fmt.Printf("No head is known to be missing. Heads that cover several entries and do not name the head before: %d.\n"+
-			"Whether a head before one of those was lost before the upgrade to schema 2 cannot be known from the database.\n", unproven)
+			"Whether the head just before one of those was lost, earlier than the upgrade to schema 2, cannot be known from the database.\n", unproven)
 	}
 	return nil
 }
