@@ -39,6 +39,8 @@ func newMetrics(l *log.Log) *metrics {
 	})
 	if l.Witnesses() != nil {
 		gauge("witnessed_size", "Entries in the newest cosigned checkpoint.", func() float64 { return float64(l.Witnesses().Size) })
+		gauge("witnesses_failing", "Witnesses whose last request failed.", func() float64 { return float64(len(l.Witnesses().Failing)) })
+		gauge("witnesses_disputing", "Witnesses that claim to have cosigned a history that the database lacks.", func() float64 { return float64(len(l.Witnesses().Disputing)) })
 	}
 	statements := factory.NewCounterVec(prometheus.CounterOpts{Name: "statements_total", Help: "Statements submitted, by result."}, []string{"result"})
 	return &metrics{

@@ -113,24 +113,14 @@ func (f Folder) openExisting(ctx context.Context, config log.Config, ifEmpty err
 	return r, nil
 }
 
-// Open opens the log for writing, under today's admission rules. It makes a new
-// one only if both the folder and the database are empty.
+// Open opens the log for writing, as Init does, and puts it under today's admission rules.
 func (f Folder) Open(ctx context.Context) (r *register.Registrar, created bool, err error) {
-	if created = f.KeyFile == "" && !files.Exists(f.keyFile()); created {
-		if err := f.create(ctx); err != nil {
-			return nil, false, err
-		}
+	if r, created, err = f.Init(ctx); err != nil {
+		return nil, false, err
 	}
 	config, err := f.Writer()
-	if err != nil {
-		return nil, false, err
-	}
-	if r, err = f.openExisting(ctx, config, f.keyWithoutDatabase()); err != nil {
-		return nil, false, err
-	}
-	err = r.Upgrade(ctx, config.Signer)
-	if err == nil && !files.Exists(f.Path(VerifierKey)) {
-		err = files.Replace(f.Path(VerifierKey), []byte(config.Key.String()+"\n"), 0o644, true)
+	if err == nil {
+		err = r.Upgrade(ctx, config.Signer)
 	}
 	if err != nil {
 		return nil, false, errors.Join(err, r.Log.Close())

@@ -10,3 +10,7 @@ ALTER TABLE heads ADD COLUMN writer_schema bigint NOT NULL DEFAULT 1;
 ALTER TABLE heads ALTER COLUMN writer_schema DROP DEFAULT;
 ALTER TABLE probe ADD COLUMN writer_schema bigint NOT NULL DEFAULT 1;
 ALTER TABLE probe ALTER COLUMN writer_schema DROP DEFAULT;
+
+-- The heads of schema 1 do not name the one before. This list shows if one is lost.
+CREATE TABLE unchained_heads (size bigint PRIMARY KEY);
+INSERT INTO unchained_heads SELECT size FROM heads;
