@@ -83,7 +83,7 @@ func (l *Log) commit(ctx context.Context, requests []*request) (_ *Snapshot, err
 		} else if indexed, err := index.Stored(ctx, tx); err != nil {
 			return err
 		} else if indexed != old.Size {
-			return errors.New("the index is being rebuilt")
+			return adviseReindex(errors.New("the index lacks records"))
 		}
 		at, err := l.headTime(ctx, tx, old.Head, requests)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/log"
+	"github.com/capsulelog/capsulelog/register"
 )
 
 type frontPage struct {
@@ -91,6 +92,10 @@ type growth struct {
 // more than one step, however unevenly the entries came.
 func growthOf(ctx context.Context, s *log.Snapshot, now time.Time) (g growth, err error) {
 	var points strings.Builder
+	disputes, err := register.Disputes(ctx, s.Index())
+	if err != nil {
+		return g, err
+	}
 	var covered uint64
 	x := 0.0
 	plot := func(size uint64) {
@@ -104,10 +109,12 @@ func growthOf(ctx context.Context, s *log.Snapshot, now time.Time) (g growth, er
 		head, err := s.FirstHead(ctx, position)
 		if err != nil {
 			return g, err
-		} else if i == 0 {
-			g.Start = head.Time
 		}
-		x = min(max(x, chartWidth*head.Time.Sub(g.Start).Seconds()/max(now.Sub(g.Start).Seconds(), 1)), chartWidth)
+		at, _ := disputes.TimeOf(head.Size, head.Time)
+		if i == 0 {
+			g.Start = at
+		}
+		x = min(max(x, chartWidth*at.Sub(g.Start).Seconds()/max(now.Sub(g.Start).Seconds(), 1)), chartWidth)
 		plot(position)
 		plot(head.Size)
 		covered = head.Size
