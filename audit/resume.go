@@ -3,10 +3,9 @@ package audit
 import (
 	"context"
 	"database/sql"
+	"encoding/json/v2"
 	"errors"
 	"time"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"

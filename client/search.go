@@ -3,14 +3,13 @@ package client
 import (
 	"cmp"
 	"context"
+	"encoding/json/v2"
 	"fmt"
 	"maps"
 	"math"
 	"net/url"
 	"slices"
 	"strconv"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/verify"

@@ -1,11 +1,10 @@
 package integration
 
 import (
+	"encoding/json/v2"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 )

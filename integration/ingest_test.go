@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"fmt"
 	"maps"
 	"net/http"
@@ -16,7 +17,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"

@@ -4,6 +4,7 @@ package integration
 import (
 	"bytes"
 	"context"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,8 +16,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/files"

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"encoding/json/v2"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -12,8 +13,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/fixture"

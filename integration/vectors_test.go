@@ -1,14 +1,13 @@
 package integration
 
 import (
+	"encoding/json/v2"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 )

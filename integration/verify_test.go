@@ -2,13 +2,13 @@ package integration
 
 import (
 	"bytes"
+	"encoding/json/v2"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 	"unicode/utf8"
 
-	"github.com/go-json-experiment/json"
 	"github.com/transparency-dev/merkle/rfc6962"
 
 	"github.com/capsulelog/capsulelog/client"

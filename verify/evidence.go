@@ -1,9 +1,8 @@
 package verify
 
 import (
+	"encoding/json/v2"
 	"errors"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/finding"

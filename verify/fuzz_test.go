@@ -3,11 +3,11 @@ package verify_test
 import (
 	"bytes"
 	"crypto/ed25519"
+	"encoding/json/v2"
 	"math/rand/v2"
 	"testing"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/transparency-dev/merkle/rfc6962"
 	"github.com/transparency-dev/merkle/testonly"
 	"github.com/veraison/go-cose"

@@ -3,12 +3,12 @@ package wire_test
 import (
 	"bytes"
 	"crypto/ed25519"
+	"encoding/json/v2"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/verify/keys"

@@ -3,11 +3,10 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"path/filepath"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/verify"

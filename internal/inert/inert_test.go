@@ -1,9 +1,8 @@
 package inert
 
 import (
+	"encoding/json/v2"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 )
 
 func TestText(t *testing.T) {

@@ -2,10 +2,9 @@ package input
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"errors"
 	"slices"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/verify/jcs"
 )

@@ -4,6 +4,7 @@ package revoked
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -11,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/verify/jcs"
 	"github.com/capsulelog/capsulelog/verify/keys"

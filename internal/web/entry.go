@@ -2,13 +2,12 @@ package web
 
 import (
 	"context"
+	"encoding/json/jsontext"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/internal/inert"
 	"github.com/capsulelog/capsulelog/internal/search"

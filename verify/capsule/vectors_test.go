@@ -3,12 +3,11 @@ package capsule_test
 import (
 	"crypto/ed25519"
 	"encoding/hex"
+	"encoding/json/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/verify/capsule"

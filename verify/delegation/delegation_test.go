@@ -2,14 +2,13 @@ package delegation_test
 
 import (
 	"bytes"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/internal/testlog"

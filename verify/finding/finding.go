@@ -2,10 +2,9 @@
 package finding
 
 import (
+	"encoding/json/jsontext"
 	"fmt"
 	"slices"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Check names the check that a finding belongs to. Class 1 uses the digits of

@@ -2,10 +2,9 @@ package jcs_test
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"errors"
 	"testing"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/verify/jcs"
 )

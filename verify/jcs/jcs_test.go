@@ -1,6 +1,7 @@
 package jcs_test
 
 import (
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"math"
@@ -9,8 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/verify/jcs"

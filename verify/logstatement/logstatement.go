@@ -3,9 +3,8 @@
 package logstatement
 
 import (
+	"encoding/json/v2"
 	"time"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/finding"

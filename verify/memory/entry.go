@@ -2,11 +2,10 @@ package memory
 
 import (
 	"crypto/rand"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/verify/jcs"
 	"github.com/capsulelog/capsulelog/verify/keys"

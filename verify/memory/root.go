@@ -1,9 +1,8 @@
 package memory
 
 import (
+	"encoding/json/v2"
 	"slices"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/verify/finding"
 	"github.com/capsulelog/capsulelog/verify/jcs"

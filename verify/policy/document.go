@@ -2,9 +2,8 @@ package policy
 
 import (
 	"bytes"
+	"encoding/json/v2"
 	"slices"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/keys"

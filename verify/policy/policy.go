@@ -4,12 +4,11 @@ package policy
 import (
 	"bytes"
 	"crypto/x509"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/capsulelog/capsulelog/verify/keys"
 )
