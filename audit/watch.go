@@ -24,36 +24,49 @@ type Watch struct {
 	MaxIdle time.Duration
 	// Report is told of the first audit, and of each that finds the log grown.
 	Report func(*Result) error
+	// Warn, if set, is told when trouble begins that will be a stall if it lasts.
+	Warn func(error)
 }
 
 // Watch audits until the context ends, which returns nil, or the log
 // misbehaves or stalls. others are checked once.
 func (a *Auditor) Watch(ctx context.Context, w Watch, others ...Head) error {
-	healthy, grew, reported := time.Now(), time.Now(), false
+	watcher := *a
+	watcher.Client = behindProxy(a.Client)
+	return watcher.watch(ctx, w, others)
+}
+
+func (a *Auditor) watch(ctx context.Context, w Watch, others []Head) error {
+	healthy, grew, troubled := time.Now(), time.Now(), false
+	var reported uint64 // no tree is empty, so 0 means none yet
 	for {
+		if reported == 0 {
+			_ = a.Client.Ready(ctx) // this shows the proxyFilter whether the source is a server or a mirror
+		}
 		result, err := a.Audit(ctx, others...)
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // stopping is not a failure
-		} else if err != nil && !client.IsTransient(err) {
+		if err != nil && !client.IsTransient(err) && ctx.Err() == nil {
 			return err
 		}
-		if err == nil {
-			advanced := result.Size > result.PreviousSize
-			if advanced || !reported {
-				if err := w.Report(result); err != nil {
-					return err
-				}
-				grew, reported, others = time.Now(), true, nil
+		if err == nil && result.Size > reported {
+			if err := w.Report(result); err != nil {
+				return err
 			}
-			if !advanced {
-				err = a.checkIdle(ctx, receipts.Tree{Size: result.Size, Root: result.Root})
-			}
+			grew, reported, others = time.Now(), result.Size, nil
 		}
-		if err == nil {
+		if err == nil && result.Size == result.PreviousSize {
+			err = a.checkIdle(ctx, receipts.Tree{Size: result.Size, Root: result.Root})
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // stopping is not a failure
+		case err == nil:
 			healthy = time.Now()
-		} else if time.Since(healthy) >= w.StallAfter {
+		case time.Since(healthy) >= w.StallAfter:
 			return fmt.Errorf("%w for %v: %w", ErrStalled, w.StallAfter, err)
+		case !troubled && w.Warn != nil:
+			w.Warn(err)
 		}
+		troubled = err != nil
 		if w.MaxIdle > 0 && time.Since(grew) >= w.MaxIdle {
 			return fmt.Errorf("%w: no new entry for %v", ErrStalled, w.MaxIdle)
 		}

@@ -73,9 +73,12 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 
 	if c.Watch {
 		log.Patience = min(log.Patience, c.StallAfter)
-		err = auditor.Watch(ctx, audit.Watch{Interval: c.Interval, StallAfter: c.StallAfter, MaxIdle: c.MaxIdle, Report: func(r *audit.Result) error {
+		watch := audit.Watch{Interval: c.Interval, StallAfter: c.StallAfter, MaxIdle: c.MaxIdle}
+		watch.Report = func(r *audit.Result) error {
 			return errors.Join(c.print(g, r, len(found.Skipped)), g.out.Flush())
-		}}, slices.Concat(heads...)...)
+		}
+		watch.Warn = func(err error) { warn("%v; this is a stall if it lasts %v", err, c.StallAfter) }
+		err = auditor.Watch(ctx, watch, slices.Concat(heads...)...)
 	} else {
 		var r *audit.Result
 		if r, err = auditor.Audit(ctx, slices.Concat(heads...)...); err == nil {
