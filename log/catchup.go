@@ -1,7 +1,9 @@
 package log
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/capsulelog/capsulelog/log/sqldb"
@@ -10,6 +12,11 @@ import (
 
 // Refresh returns a state that includes every commit so far, by any server.
 func (l *Log) Refresh(ctx context.Context) (*Snapshot, error) {
+	return l.refresh(ctx, func() error { return cmp.Or(l.halted(), l.stalled()) })
+}
+
+// refresh gives up if it would have to catch up while obstacle returns an error.
+func (l *Log) refresh(ctx context.Context, obstacle func() error) (*Snapshot, error) {
 	s := l.Snapshot()
 	if !l.db.Shared {
 		return s, nil
@@ -22,15 +29,18 @@ func (l *Log) Refresh(ctx context.Context) (*Snapshot, error) {
 	if overtaken() {
 		return l.Snapshot(), nil
 	}
+	if err := obstacle(); err != nil {
+		return nil, err
+	}
 	l.advancing.Lock()
 	defer l.advancing.Unlock()
 	if overtaken() { // by whoever held the lock
 		return l.Snapshot(), nil
-	} else if err := l.halted(); err != nil {
+	} else if err := obstacle(); err != nil {
 		return nil, err
 	}
 	s, err = l.catchUp(ctx, l.db)
-	if isFinal(err) {
+	if isFinal(err) || errors.Is(err, sqldb.ErrStalled) {
 		l.setTrouble(err)
 	}
 	return s, err
@@ -45,7 +55,11 @@ func (l *Log) catchUp(ctx context.Context, db sqldb.Reader) (*Snapshot, error) {
 	seen := l.guard.seen
 	if err != nil || head.Tree == seen && old.Size == seen.Size {
 		return old, err
-	} else if head.Size <= seen.Size && head.Tree != seen {
+	}
+	if err := l.confirm(ctx, db, head); err != nil {
+		return nil, err
+	}
+	if head.Size <= seen.Size && head.Tree != seen {
 		return nil, forkError(seen, head.Tree)
 	} else if err := head.checkSignature(l.config.Key); err != nil {
 		return nil, err
@@ -78,6 +92,44 @@ func (l *Log) catchUp(ctx context.Context, db sqldb.Reader) (*Snapshot, error) {
 	}
 	l.snapshot.Store(s)
 	return s, nil
+}
+
+// confirm comes before any use of a head that this server did not see committed.
+// A head that a failover could still lose must reach neither a receipt nor the
+// fork guard, and the old head of a standby must not pass for a rollback.
+func (l *Log) confirm(ctx context.Context, from sqldb.Reader, head *Head) error {
+	return l.db.Confirm(ctx, from, func(primary sqldb.Reader) error {
+		// An older head than this server knows counts only if it is still the latest.
+		rest, args := "ORDER BY size DESC LIMIT 1", []any(nil)
+		if head.Size > l.guard.seen.Size {
+			rest, args = "WHERE size = ?", []any{int64(head.Size)}
+		}
+		heads, err := readHeads(ctx, primary, rest, args...)
+		if err != nil {
+			return err
+		}
+		var found receipts.Tree
+		if len(heads) > 0 {
+			found = heads[0].Tree
+		}
+		if found != head.Tree {
+			return errors.New("two connections to the database show different heads, as during a failover")
+		}
+		return nil
+	})
+}
+
+// readDurableHead returns the latest head for a start, waiting for a missing
+// standby unless the fork guard shows that head to have been confirmed before.
+func (l *Log) readDurableHead(ctx context.Context, saved receipts.Tree) (head *Head, err error) {
+	err = sqldb.Outwait(ctx, l.config.Logger, func() error {
+		head, err = readLatestHead(ctx, l.db)
+		if err != nil || head.Tree == saved || head.Size == 0 {
+			return err
+		}
+		return l.confirm(ctx, l.db, head)
+	})
+	return head, err
 }
 
 func forkError(seen, stored receipts.Tree) error {

@@ -4,11 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/capsulelog/capsulelog/log/sqldb"
 	"github.com/capsulelog/capsulelog/migrations"
 )
+
+var errOverdue = fmt.Errorf("%w: it has kept this server waiting for %v", sqldb.ErrStalled, sqldb.StallLimit)
 
 // Ready returns nil if the log can do its job: write, or for a read-only
 // server, follow the database.
@@ -28,6 +31,15 @@ func (l *Log) halted() error {
 	return nil
 }
 
+// stalled returns an error while the database is not completing commits. Only
+// maintain waits for it then; everybody else is told at once.
+func (l *Log) stalled() error {
+	if err := l.Ready(); errors.Is(err, sqldb.ErrStalled) {
+		return err
+	}
+	return nil
+}
+
 func (l *Log) setTrouble(err error) {
 	for {
 		before := l.trouble.Load()
@@ -41,9 +53,11 @@ func (l *Log) setTrouble(err error) {
 		if !l.trouble.CompareAndSwap(before, after) {
 			continue
 		}
+		l.queue.setStall(l.stalled)
+		newStall := before != nil && errors.Is(err, sqldb.ErrStalled) && err.Error() != (*before).Error()
 		if err == nil {
 			l.config.Logger.Info("the log has recovered")
-		} else if before == nil || isFinal(err) {
+		} else if before == nil || isFinal(err) || newStall {
 			l.config.Logger.Error("the log cannot advance", "error", err)
 		}
 		return
@@ -62,29 +76,40 @@ func (l *Log) probe(ctx context.Context, tx *sqldb.Tx) error {
 		padding, migrations.Version)
 }
 
-// maintain keeps Ready and the snapshot true while there are no requests.
+// maintain keeps Ready and the snapshot true while there are no requests. What
+// holds up a commit holds up its next round too, so it times the rounds.
 func (l *Log) maintain(ctx context.Context) {
 	var lastSeen *Snapshot
 	every(ctx, 500*time.Millisecond, func() {
-		if l.config.Signer == nil {
-			_, err := l.Refresh(ctx)
-			if ctx.Err() == nil {
-				l.setTrouble(err)
+		overdue := time.AfterFunc(sqldb.StallLimit, func() {
+			if l.stalled() == nil && ctx.Err() == nil {
+				l.setTrouble(errOverdue)
 			}
-		} else if l.Snapshot() == lastSeen {
+		})
+		defer overdue.Stop()
+		if l.config.Signer == nil {
+			l.follow(ctx)
+		} else if l.Snapshot() == lastSeen || l.Ready() != nil {
 			_, _ = l.commit(context.WithoutCancel(ctx), nil) // it records its own trouble
 		}
 		lastSeen = l.Snapshot()
 	})
 }
 
+// follow is a read-only server's round.
+func (l *Log) follow(ctx context.Context) {
+	_, err := l.refresh(ctx, l.halted)
+	if ctx.Err() == nil {
+		l.setTrouble(err)
+	}
+}
+
 func every(ctx context.Context, interval time.Duration, work func()) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	for {
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-			return
 		case <-ticker.C:
 			work()
 		}

@@ -23,6 +23,30 @@ type request struct {
 	done  chan struct{}
 	Added
 	err error
+
+	stall *stall // set by push
+}
+
+// wait returns the request's error, or that of a stall that comes first. Then
+// the sequencer still has the request, and may yet commit it.
+func (r *request) wait() error {
+	select {
+	case <-r.done:
+		return r.err
+	case <-r.stall.begun:
+	}
+	select {
+	case <-r.done: // an answer is better than none
+		return r.err
+	default:
+		return r.stall.err
+	}
+}
+
+// stall is a time in which the database completes no commit.
+type stall struct {
+	begun chan struct{} // closed once err is set
+	err   error
 }
 
 type queue struct {
@@ -34,14 +58,41 @@ type queue struct {
 	mu      sync.Mutex
 	waiting []*request
 	closed  bool
+	stall   *stall // the present one, or else the next; nil until needed
+}
+
+// setStall sends every caller away if current returns an error, and takes
+// requests again if not. It asks under the lock, so the latest answer wins.
+func (q *queue) setStall(current func() error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s, err := q.nextStall(), current()
+	switch {
+	case err != nil && s.err == nil:
+		s.err = err
+		close(s.begun)
+	case err == nil && s.err != nil:
+		q.stall = nil
+	}
+}
+
+func (q *queue) nextStall() *stall {
+	if q.stall == nil {
+		q.stall = &stall{begun: make(chan struct{})}
+	}
+	return q.stall
 }
 
 func (q *queue) push(r *request) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed {
+	r.stall = q.nextStall()
+	switch {
+	case q.closed:
 		return errClosed
-	} else if len(q.waiting) >= maxQueue {
+	case r.stall.err != nil:
+		return r.stall.err
+	case len(q.waiting) >= maxQueue:
 		return ErrBusy
 	}
 	q.waiting = append(q.waiting, r)

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 
 	"github.com/pressly/goose/v3"
-	"github.com/pressly/goose/v3/lock"
 )
 
 const (
@@ -22,24 +21,13 @@ const (
 //go:embed sqlite/*.sql postgres/*.sql
 var files embed.FS
 
-// Apply brings a database up to Version. Servers that start together on
-// PostgreSQL take turns.
-func Apply(ctx context.Context, db *sql.DB, postgres bool) error {
-	dialect, folder := goose.DialectSQLite3, "sqlite"
-	var options []goose.ProviderOption
-	if postgres {
-		const pollSeconds, attempts = 1, 300
-		locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(pollSeconds, attempts))
-		if err != nil {
-			return err
-		}
-		dialect, folder, options = goose.DialectPostgres, "postgres", append(options, goose.WithSessionLocker(locker))
-	}
-	source, err := fs.Sub(files, folder)
+// ApplySQLite brings a database up to Version.
+func ApplySQLite(ctx context.Context, db *sql.DB) error {
+	source, err := fs.Sub(files, "sqlite")
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(dialect, db, source, options...)
+	provider, err := goose.NewProvider(goose.DialectSQLite3, db, source)
 	if err != nil {
 		return err
 	}
@@ -49,10 +37,20 @@ func Apply(ctx context.Context, db *sql.DB, postgres bool) error {
 	return Check(ctx, db)
 }
 
+func storedVersion(ctx context.Context, db *sql.DB) (version int64, err error) {
+	err = db.QueryRowContext(ctx, "SELECT max(version_id) FROM goose_db_version").Scan(&version)
+	return version, err
+}
+
+// Current reports whether a database is known to need no migration.
+func Current(ctx context.Context, db *sql.DB) bool {
+	version, err := storedVersion(ctx, db)
+	return err == nil && version >= Version
+}
+
 // Check refuses a database whose schema this code cannot read.
 func Check(ctx context.Context, db *sql.DB) error {
-	var version int64
-	if err := db.QueryRowContext(ctx, "SELECT max(version_id) FROM goose_db_version").Scan(&version); err != nil {
+	if version, err := storedVersion(ctx, db); err != nil {
 		return fmt.Errorf("the database holds no log: %w", err)
 	} else if version > Version {
 		return fmt.Errorf("the database is from a newer capsulelog (schema %d; this one knows %d): upgrade the program", version, Version)

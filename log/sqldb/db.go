@@ -11,13 +11,20 @@ import (
 	"hash/crc32"
 	"strings"
 	"sync"
+	"time"
 )
+
+// StallLimit is how long a commit may take before the log counts as stalled.
+const StallLimit = 10 * time.Second
 
 var (
 	// ErrCorrupt reports stored data that fails its checksum or its hash.
 	ErrCorrupt = errors.New("stored data is damaged")
 	// ErrReplaced reports database files that another program changed or swapped.
 	ErrReplaced = errors.New("the database was replaced or changed by another program")
+	// ErrStalled reports a database that has not made a commit durable within
+	// StallLimit. It may still do so.
+	ErrStalled = errors.New("the database is not completing commits")
 )
 
 // dialect is what each database does in its own way.
@@ -32,7 +39,7 @@ type dialect interface {
 	commit(ctx context.Context, tx *Tx) error
 	// damaged reports whether an error is the database's own word for a bad page.
 	damaged(err error) bool
-	// recover runs after a failed rollback, and reports whether the connection is still usable.
+	// recover reports whether the writer's connection is kept after a failed transaction.
 	recover() bool
 	close() error
 }
@@ -44,7 +51,7 @@ type DB struct {
 
 	pool     *sql.DB
 	dialect  dialect
-	prepared sync.Map // query → *sql.Stmt, for the pool
+	prepared sync.Map // query → statement, for the pool
 
 	writeLock sync.Mutex
 	writer    *Tx // the one connection that writes; nil until needed
@@ -58,8 +65,18 @@ func IsPostgres(source string) bool {
 // Open opens a PostgreSQL URL or a SQLite file. Unless readOnly, it creates or
 // migrates the schema.
 func Open(ctx context.Context, source string, readOnly bool) (*DB, error) {
+	return open(ctx, source, readOnly, !readOnly)
+}
+
+// OpenPrimary is Open for a server, which must not even read from a PostgreSQL
+// standby: one that lags looks like a database that was rolled back.
+func OpenPrimary(ctx context.Context, source string, readOnly bool) (*DB, error) {
+	return open(ctx, source, readOnly, true)
+}
+
+func open(ctx context.Context, source string, readOnly, primaryOnly bool) (*DB, error) {
 	if IsPostgres(source) {
-		return openPostgres(ctx, source, readOnly)
+		return openPostgres(ctx, source, readOnly, primaryOnly)
 	} else if strings.Contains(source, "://") {
 		return nil, errors.New("the database must be a postgres:// URL or the path of a SQLite file")
 	}
@@ -87,20 +104,24 @@ func (db *DB) Each(ctx context.Context, row func(*sql.Rows) error, query string,
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	ctx, cancel := db.dialect.context(ctx)
+	limited, cancel := db.dialect.context(ctx)
 	defer cancel()
 	stmt, ok := db.prepared.Load(query)
 	if !ok {
-		fresh, err := db.pool.PrepareContext(ctx, db.dialect.rewrite(query)) // kept until the pool closes
+		fresh, err := prepare(limited, db.dialect, db.pool, query) // kept until the pool closes
 		if err != nil {
 			return err
 		}
 		stmt, _ = db.prepared.LoadOrStore(query, fresh)
 	}
-	return each(ctx, db.dialect, stmt.(*sql.Stmt), row, args)
+	err := each(limited, db.dialect, stmt.(statement), row, args)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil { // only PostgreSQL's queries time out
+		dropIdle(db.pool)
+	}
+	return err
 }
 
-func each(ctx context.Context, d dialect, stmt *sql.Stmt, row func(*sql.Rows) error, args []any) (err error) {
+func each(ctx context.Context, d dialect, stmt statement, row func(*sql.Rows) error, args []any) (err error) {
 	defer func() {
 		if err != nil && d.damaged(err) { // its own text may name a file, and this one is shown to clients
 			err = fmt.Errorf("%w: a page of the database", ErrCorrupt)

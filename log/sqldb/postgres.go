@@ -2,62 +2,65 @@ package sqldb
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/capsulelog/capsulelog/migrations"
 )
 
 const (
-	queryTimeout = 30 * time.Second
-	connections  = 8
+	// queryTimeout is how long it can take to notice a connection that has gone silent.
+	queryTimeout = 20 * time.Second
 	// Below this many rows, COPY costs more round trips than it saves.
 	minCopyRows = 3
 )
 
-// beginWrite holds a lock that every writer of the log takes, so each
-// statement after it sees all earlier commits. The time-out frees the lock if
-// its holder freezes.
-const beginWrite = `BEGIN ISOLATION LEVEL READ COMMITTED;
-	SET LOCAL synchronous_commit = on;
-	SET LOCAL idle_in_transaction_session_timeout = '20s';
-	SELECT pg_advisory_xact_lock(hashtext('capsulelog/' || current_schema()))`
-
+// postgres keeps nothing in a session from one transaction to the next, so
+// that it works behind a pooler.
 type postgres struct{}
 
-func openPostgres(ctx context.Context, url string, readOnly bool) (*DB, error) {
-	config, err := pgx.ParseConfig(url)
+func openPostgres(ctx context.Context, url string, readOnly, primaryOnly bool) (*DB, error) {
+	pool, err := newPool(url, primaryOnly)
 	if err != nil {
-		return nil, errors.New("the PostgreSQL URL is malformed") // the parser's message may show the password
+		return nil, err
 	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = 10 * time.Second
+	db := &DB{Shared: true, pool: pool, dialect: postgres{}}
+	if !readOnly {
+		err = db.prepareToWrite(ctx)
 	}
-	pool := stdlib.OpenDB(*config)
-	pool.SetMaxOpenConns(connections)
-	pool.SetMaxIdleConns(connections)
-
-	var fsync string
-	switch err = pool.QueryRowContext(ctx, "SHOW fsync").Scan(&fsync); {
-	case err != nil:
-	case readOnly:
+	if err == nil {
 		err = migrations.Check(ctx, pool)
-	case fsync != "on":
-		err = errors.New("the server runs with fsync off, so it could lose entries that have receipts")
-	default:
-		err = migrations.Apply(ctx, pool, true)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("PostgreSQL: %w", err), pool.Close())
+		return nil, errors.Join(fmt.Errorf("PostgreSQL: %w", err), db.Close())
 	}
-	return &DB{Shared: true, pool: pool, dialect: postgres{}}, nil
+	return db, nil
+}
+
+// prepareToWrite refuses a server that is not durable, and migrates the schema.
+func (db *DB) prepareToWrite(ctx context.Context) error {
+	var fsync string
+	if err := db.Each(ctx, func(rows *sql.Rows) error { return rows.Scan(&fsync) }, "SELECT current_setting('fsync')"); err != nil {
+		return err
+	}
+	if fsync != "on" {
+		return errors.New("the server runs with fsync off, so it could lose entries that have receipts")
+	}
+	if migrations.Current(ctx, db.pool) {
+		return nil
+	}
+	// Under the write lock, servers that start together take turns.
+	return Outwait(ctx, slog.Default(), func() error {
+		return db.Write(ctx, func(tx *Tx) error { return migrations.ApplyPostgres(ctx, tx.conn) })
+	})
 }
 
 func (postgres) rewrite(query string) string {
@@ -71,41 +74,26 @@ func (postgres) context(ctx context.Context) (context.Context, context.CancelFun
 	return context.WithTimeout(ctx, queryTimeout)
 }
 
-func (postgres) begin(ctx context.Context, tx *Tx) error { return tx.script(ctx, beginWrite) }
-
 func (p postgres) insert(ctx context.Context, tx *Tx, table *Table, rows [][]any) error {
 	if len(rows) < minCopyRows {
 		return tx.insertEach(ctx, table, rows)
 	}
-	return p.raw(ctx, tx, func(ctx context.Context, conn *pgx.Conn) error {
+	ctx, cancel := p.context(ctx)
+	defer cancel()
+	return withPgx(tx.conn, func(conn *pgx.Conn) error {
 		_, err := conn.CopyFrom(ctx, pgx.Identifier{table.Name}, table.Columns, pgx.CopyFromRows(rows))
 		return err
 	})
 }
 
-func (p postgres) commit(ctx context.Context, tx *Tx) error {
-	// This has no time limit: cancelling the wait for a synchronous standby
-	// would leave a commit that only the primary has.
-	return p.raw(ctx, tx, func(_ context.Context, conn *pgx.Conn) error {
-		// After a failed statement, COMMIT succeeds and rolls back.
-		tag, err := conn.Exec(ctx, "COMMIT")
-		if err == nil && tag.String() != "COMMIT" {
-			return pgx.ErrTxCommitRollback
-		}
-		return err
-	})
-}
-
-func (p postgres) raw(ctx context.Context, tx *Tx, use func(context.Context, *pgx.Conn) error) error {
-	ctx, cancel := p.context(ctx)
-	defer cancel()
-	return tx.conn.Raw(func(conn any) error { return use(ctx, conn.(*stdlib.Conn).Conn()) })
-}
-
 func (postgres) damaged(err error) bool {
 	const dataCorrupted, indexCorrupted = "XX001", "XX002"
+	return hasCode(err, dataCorrupted) || hasCode(err, indexCorrupted)
+}
+
+func hasCode(err error, code string) bool {
 	failure, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (failure.Code == dataCorrupted || failure.Code == indexCorrupted)
+	return ok && failure.Code == code
 }
 
 func (postgres) recover() bool { return false }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Tx is a transaction that holds the log's write lock. It is not safe for
@@ -12,10 +13,17 @@ import (
 type Tx struct {
 	conn     *sql.Conn
 	dialect  dialect
-	prepared map[string]*sql.Stmt
+	prepared map[string]statement
 	// failed is the first error of the database. SQLite may have rolled back
 	// with it, and would then commit each later statement on its own.
 	failed error
+
+	hasStandby bool      // PostgreSQL's commits wait for one
+	marked     time.Time // when a commit last made sure of it
+}
+
+func newTx(conn *sql.Conn, d dialect) *Tx {
+	return &Tx{conn: conn, dialect: d, prepared: map[string]statement{}}
 }
 
 // Write runs work in a transaction. If it returns an error, the commit may or
@@ -32,7 +40,7 @@ func (db *DB) Write(ctx context.Context, work func(*Tx) error) error {
 		if err != nil {
 			return err
 		}
-		db.writer = &Tx{conn: conn, dialect: db.dialect, prepared: map[string]*sql.Stmt{}}
+		db.writer = newTx(conn, db.dialect)
 	}
 	tx := db.writer
 	tx.failed = nil
@@ -43,11 +51,24 @@ func (db *DB) Write(ctx context.Context, work func(*Tx) error) error {
 	if err == nil {
 		err = db.dialect.commit(ctx, tx)
 	}
-	if err != nil && tx.script(ctx, "ROLLBACK") != nil && !db.dialect.recover() {
-		tx.close()
-		db.writer = nil
+	if err != nil {
+		db.rollBack(ctx)
 	}
 	return err
+}
+
+// rollBack ends the writer's transaction after a failure.
+func (db *DB) rollBack(ctx context.Context) {
+	if db.dialect.recover() {
+		_ = db.writer.script(ctx, "ROLLBACK") // it may have rolled back by itself
+		return
+	}
+	// The connection may be silent, or lead to a standby. Closing it rolls back
+	// with no wait, and makes a pooler close its side too.
+	discard(db.writer.conn)
+	db.writer.close()
+	db.writer = nil
+	dropIdle(db.pool)
 }
 
 func (tx *Tx) close() {
@@ -65,7 +86,7 @@ func (tx *Tx) script(ctx context.Context, statements string) error {
 	return err
 }
 
-func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, *sql.Stmt) error) (err error) {
+func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, statement) error) (err error) {
 	if tx.failed != nil {
 		return tx.failed
 	}
@@ -74,7 +95,7 @@ func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, 
 	defer cancel()
 	stmt := tx.prepared[query]
 	if stmt == nil {
-		if stmt, err = tx.conn.PrepareContext(ctx, tx.dialect.rewrite(query)); err != nil { // kept until close
+		if stmt, err = prepare(ctx, tx.dialect, tx.conn, query); err != nil { // kept until close
 			return err
 		}
 		tx.prepared[query] = stmt
@@ -85,7 +106,7 @@ func (tx *Tx) with(ctx context.Context, query string, use func(context.Context, 
 // Each implements Reader. It sees the transaction's own writes.
 func (tx *Tx) Each(ctx context.Context, row func(*sql.Rows) error, query string, args ...any) error {
 	var rowErr error
-	err := tx.with(ctx, query, func(ctx context.Context, stmt *sql.Stmt) error {
+	err := tx.with(ctx, query, func(ctx context.Context, stmt statement) error {
 		return each(ctx, tx.dialect, stmt, func(rows *sql.Rows) error {
 			rowErr = row(rows)
 			return rowErr
@@ -99,7 +120,7 @@ func (tx *Tx) Each(ctx context.Context, row func(*sql.Rows) error, query string,
 
 // Exec runs one statement.
 func (tx *Tx) Exec(ctx context.Context, query string, args ...any) error {
-	return tx.with(ctx, query, func(ctx context.Context, stmt *sql.Stmt) error {
+	return tx.with(ctx, query, func(ctx context.Context, stmt statement) error {
 		_, err := stmt.ExecContext(ctx, args...)
 		return err
 	})
