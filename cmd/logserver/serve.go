@@ -14,13 +14,18 @@ import (
 	"github.com/capsulelog/capsulelog/internal/datadir"
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/web"
+	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/sqldb"
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/verify/witness"
 )
 
-const shutdownGrace = 20 * time.Second
+// After a signal, the process ends within 20 seconds.
+const (
+	requestGrace = 19 * time.Second
+	closeGrace   = requestGrace + 500*time.Millisecond
+)
 
 type serveCommand struct {
 	Listen        string `default:"127.0.0.1:8080" placeholder:"ADDRESS" help:"Address to listen on (default: ${default})."`
@@ -55,15 +60,18 @@ func (c *serveCommand) Run(ctx context.Context, folder datadir.Folder) (err erro
 
 	var registrar *register.Registrar
 	var created bool
+	opened := excuseSlowStart(listener, tlsConfig)
 	if c.ReadOnly {
 		registrar, err = folder.OpenReadOnly(ctx)
 	} else {
 		registrar, created, err = folder.Open(ctx)
 	}
-	if err != nil {
+	opened()
+	if errors.Is(err, context.Canceled) {
+		return nil // told to stop while it was starting
+	} else if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, registrar.Log.Close()) }()
 	if created {
 		welcome(folder, registrar, url)
 	}
@@ -80,16 +88,31 @@ func (c *serveCommand) Run(ctx context.Context, folder datadir.Folder) (err erro
 	slog.Info("serving", "url", url, "origin", registrar.Log.Key().Origin, "size", registrar.Log.Snapshot().Size, "read_only", c.ReadOnly)
 	select {
 	case err := <-failed:
-		return err
+		return errors.Join(err, closeBy(time.Now().Add(closeGrace), registrar.Log))
 	case <-ctx.Done():
 	}
 	slog.Info("finishing the requests in progress")
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	deadline := time.Now().Add(closeGrace)
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestGrace)
 	defer cancel()
 	if server.Shutdown(grace) != nil {
-		return server.Close()
+		err = server.Close()
 	}
-	return nil
+	return errors.Join(err, closeBy(deadline, registrar.Log))
+}
+
+// closeBy does not wait past a deadline for a database that hangs. That is as
+// safe as a crash: no receipt has left for what is not committed.
+func closeBy(deadline time.Time, l *log.Log) error {
+	closed := make(chan error, 1)
+	go func() { closed <- l.Close() }()
+	select {
+	case err := <-closed:
+		return err
+	case <-time.After(time.Until(deadline)):
+		slog.Warn("ending without an answer from the database")
+		return nil
+	}
 }
 
 // witnessPolicy reads the policy, and refuses one that this server could never
