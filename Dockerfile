@@ -4,8 +4,8 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w" -o /image/bin/ ./cmd/... \
-    && mkdir -m 0700 /image/data /image/keys /image/tmp \
-    && chown 65532:65532 /image/data /image/keys /image/tmp
+    && mkdir -m 0700 /image/data /image/keys /image/signing /image/tmp \
+    && chown 65532:65532 /image/data /image/keys /image/signing /image/tmp
 
 FROM scratch
 COPY --from=build /image/ /

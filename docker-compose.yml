@@ -15,7 +15,7 @@ x-logserver: &logserver
 
 x-server: &server
   <<: *logserver
-  command: [--data, /data, --signing-key, /keys/log.key]
+  command: [--data, /data, --signing-key, /signing/log.key]
   restart: unless-stopped
   stop_grace_period: 30s
   depends_on:
@@ -36,11 +36,12 @@ services:
       interval: 2s
       retries: 30
 
-  # Makes the log on the first start, and leaves its keys in the shared volume.
+  # Makes the log on the first start, and leaves its keys in a volume that no
+  # server mounts. The servers get a copy of the log's key alone.
   init:
     <<: *logserver
-    command: [init, --data, /keys]
-    volumes: ["keys:/keys"]
+    command: [init, --data, /keys, --copy-signing-key, /signing/log.key]
+    volumes: ["keys:/keys", "signing:/signing"]
     depends_on:
       postgres:
         condition: service_healthy
@@ -49,15 +50,16 @@ services:
   log1:
     <<: *server
     ports: ["127.0.0.1:8080:8080"]
-    volumes: ["keys:/keys:ro", "log1:/data"]
+    volumes: ["signing:/signing:ro", "log1:/data"]
 
   log2:
     <<: *server
     ports: ["127.0.0.1:8081:8080"]
-    volumes: ["keys:/keys:ro", "log2:/data"]
+    volumes: ["signing:/signing:ro", "log2:/data"]
 
 volumes:
   postgres:
   keys:
+  signing:
   log1:
   log2:

@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"bytes"
 	"encoding/json/v2"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -54,6 +56,16 @@ func TestComposeTopology(t *testing.T) {
 	}
 
 	sh.run(0, "logserver", file.Services["init"].arguments(database)...).says("Created a new log")
+	admin := sh.read("keys/admin.jwk")
+	for _, name := range []string{"log1", "log2"} {
+		for _, volume := range file.Services[name].Volumes {
+			for _, path := range fixture.Must(filepath.Glob(sh.path(volume.Source + "/*"))) {
+				if bytes.Equal(fixture.Must(os.ReadFile(path)), admin) {
+					t.Errorf("%s can read the admin key, as %s", name, path)
+				}
+			}
+		}
+	}
 	one, two := sh.serve("log1", file.Services["log1"].arguments(database)...), sh.serve("log2", file.Services["log2"].arguments(database)...)
 	one.data = "keys"
 	one.agent()
@@ -62,4 +74,10 @@ func TestComposeTopology(t *testing.T) {
 	one.logctl(0, "register", "--key", "agent.jwk", "--out", "out", sh.ledger("b.jsonl", fixture.Capsule("child").After(parent.ID(), "follows")))
 	two.logctl(0, "audit", "--state", "audit.json", "--replay", "--key", "keys/admin.jwk", "out").says("all 4 statements")
 	sh.run(0, "logserver", file.Services["init"].arguments(database)...).says("exists already")
+
+	// The copy never replaces another log's key.
+	sh.run(2, "logserver", "init", "--data", "other", "--copy-signing-key", "signing/log.key").says("another key")
+	if !bytes.Equal(sh.read("signing/log.key"), sh.read("keys/log.key")) {
+		t.Error("the servers' key was replaced")
+	}
 }
