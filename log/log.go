@@ -115,7 +115,7 @@ func open(ctx context.Context, config Config) (_ *Log, err error) {
 	if l.guard, saved, err = openGuard(config.GuardFile, config.Key); err != nil {
 		return nil, err
 	}
-	if l.db, err = sqldb.Open(ctx, config.Database, config.Signer == nil); err != nil {
+	if l.db, err = sqldb.OpenPrimary(ctx, config.Database, config.Signer == nil); err != nil {
 		return nil, errors.Join(err, l.guard.close())
 	}
 	if err := l.loadTree(ctx, saved); err != nil {
@@ -129,7 +129,7 @@ func open(ctx context.Context, config Config) (_ *Log, err error) {
 
 func (l *Log) loadTree(ctx context.Context, saved receipts.Tree) (err error) {
 	s := &Snapshot{log: l}
-	if s.Head, err = readLatestHead(ctx, l.db); err != nil {
+	if s.Head, err = l.readDurableHead(ctx, saved); err != nil {
 		return err
 	} else if s.newFrom = s.Size; s.Size < saved.Size {
 		return forkError(saved, s.Tree)

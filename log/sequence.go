@@ -25,8 +25,10 @@ func (l *Log) Add(ctx context.Context, e *Entry) func() (Added, error) {
 	r := &request{entry: e, done: make(chan struct{})}
 	future := l.add(context.WithValue(ctx, requestKey{}, r), tessera.NewEntry(e.ID[:]))
 	return func() (Added, error) {
-		_, err := future()
-		return r.Added, err
+		if _, err := future(); err != nil {
+			return Added{}, err
+		}
+		return r.Added, nil
 	}
 }
 

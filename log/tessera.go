@@ -28,8 +28,10 @@ func (d driver) add(ctx context.Context, _ *tessera.Entry) tessera.IndexFuture {
 		return func() (tessera.Index, error) { return tessera.Index{}, err }
 	}
 	return func() (tessera.Index, error) {
-		<-r.done
-		return tessera.Index{Index: r.Position, IsDup: r.Repeat}, r.err
+		if err := r.wait(); err != nil {
+			return tessera.Index{}, err
+		}
+		return tessera.Index{Index: r.Position, IsDup: r.Repeat}, nil
 	}
 }
 

@@ -14,9 +14,11 @@ import (
 	"github.com/capsulelog/capsulelog/register"
 )
 
-type initCommand struct{}
+type initCommand struct {
+	CopySigningKey string `placeholder:"FILE" help:"Also write the log's private key here, for servers that must not see the admin key."`
+}
 
-func (initCommand) Run(ctx context.Context, folder datadir.Folder) error {
+func (c initCommand) Run(ctx context.Context, folder datadir.Folder) error {
 	registrar, created, err := folder.Init(ctx)
 	if err != nil {
 		return err
@@ -25,7 +27,7 @@ func (initCommand) Run(ctx context.Context, folder datadir.Folder) error {
 	} else {
 		fmt.Printf("Log %s exists already.\n", registrar.Log.Key().Origin)
 	}
-	return registrar.Log.Close()
+	return errors.Join(c.copySigningKey(folder), registrar.Log.Close())
 }
 
 // sqliteHeader starts every SQLite database.

@@ -64,6 +64,8 @@ func (s *Server) problemOf(ctx context.Context, err error) *wire.Problem {
 		return problem(http.StatusMethodNotAllowed, "%v; register with a writing server", err)
 	case errors.Is(err, log.ErrFork), errors.Is(err, log.ErrNotWitnessed):
 		return problem(http.StatusServiceUnavailable, "%v", err)
+	case errors.Is(err, sqldb.ErrStalled):
+		return problem(http.StatusServiceUnavailable, "%v; try again later, which is safe even if a statement turns out to be logged", sqldb.ErrStalled)
 	case errors.Is(err, sqldb.ErrReplaced):
 		return problem(http.StatusServiceUnavailable, "fork guard: %v, so nothing will be signed", sqldb.ErrReplaced)
 	case errors.Is(err, sqldb.ErrCorrupt):

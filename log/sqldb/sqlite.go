@@ -72,7 +72,7 @@ func openSQLite(ctx context.Context, path string, readOnly bool) (_ *DB, err err
 	if readOnly {
 		err = migrations.Check(ctx, pool)
 	} else if _, err = pool.ExecContext(ctx, fmt.Sprintf("PRAGMA page_size = %d; PRAGMA journal_mode = WAL", pageSize)); err == nil {
-		if err = migrations.Apply(ctx, pool, false); err == nil {
+		if err = migrations.ApplySQLite(ctx, pool); err == nil {
 			// A killed process may have written a commit that it never synced.
 			err = errors.Join(files.Sync(path+"-wal"), s.remember())
 		}
