@@ -1,7 +1,6 @@
 package register
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -11,14 +10,12 @@ import (
 // ErrRateLimited reports an issuer that is past the rate that the policy gives it.
 var ErrRateLimited = errors.New("the issuer is past its rate limit")
 
-// limit comes after the signature check, or anyone could spend an issuer's allowance.
-func (r *Registrar) limit(ctx context.Context, c *Candidate) error {
+// limit comes after the signature check and after repeats are answered, or anyone
+// could spend an issuer's allowance.
+func (r *Registrar) limit(c *Candidate) error {
 	perSecond := c.identity.Rights.RateLimit
 	if perSecond == 0 || c.IsPolicy() {
 		return nil
-	}
-	if _, err := r.Log.Snapshot().Position(ctx, c.ID); err == nil {
-		return nil // anyone who has a logged statement can send it again
 	}
 	limiter, ok := r.limiters.Get(c.signedBy)
 	if !ok {

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
+	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 
+	"github.com/capsulelog/capsulelog/internal/fair"
 	"github.com/capsulelog/capsulelog/internal/parallel"
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/index"
@@ -25,12 +26,17 @@ type Registrar struct {
 	// past is a separate cache, so that readers of old policies cannot evict an uncommitted one.
 	rules, past *Rules
 	limiters    *lru.Cache[keys.Digest, *rate.Limiter]
+	refresher   refresher
+	largeChecks *fair.Turns
 }
 
 // New returns the registrar of a log.
 func New(l *log.Log) *Registrar {
 	limiters, _ := lru.New[keys.Digest, *rate.Limiter](1 << 16) // fails only for a size of 0
-	return &Registrar{Log: l, rules: rulesOf(l.Key(), l.Snapshot), past: rulesOf(l.Key(), l.Snapshot), limiters: limiters}
+	return &Registrar{
+		Log: l, rules: rulesOf(l.Key(), l.Snapshot), past: rulesOf(l.Key(), l.Snapshot),
+		limiters: limiters, refresher: refresher{turn: make(chan struct{}, 1)}, largeChecks: newLargeChecks(),
+	}
 }
 
 func rulesOf(key *receipts.LogKey, snapshot func() *log.Snapshot) *Rules {
@@ -51,7 +57,7 @@ func (r *Registrar) Create(ctx context.Context, admin *keys.Signer) error {
 
 // Policy returns the log's present state and the policy in force there.
 func (r *Registrar) Policy(ctx context.Context) (*log.Snapshot, *InForce, error) {
-	s, err := r.Log.Refresh(ctx)
+	s, err := r.refresher.refresh(ctx, r.Log)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -76,6 +82,9 @@ type Result struct {
 	Repeat   bool
 	// Err is a refusal if IsRefusal says so. After any other, try again.
 	Err error
+	// Refused is who signed a statement that was refused or rate-limited. It is nil
+	// unless the policy knows the key, and nobody else could have brought this about.
+	Refused *policy.Identity
 }
 
 // IsRefusal reports whether an error is the log's last word on a statement.
@@ -88,35 +97,91 @@ func IsRefusal(err error) bool {
 // Register adds statements in order, so a parent may come just before its
 // child. One that is refused does not affect the others.
 func (r *Registrar) Register(ctx context.Context, statements ...[]byte) []Result {
-	return r.register(ctx, r.rules.parseSubmitted, statements)
+	return r.Receive(ctx, statements...).Register(ctx)
 }
 
-// Stamp is Register for ledger checkpoints, under the leaf that POST /checkpoints promises.
+// Receive is the first half of Register, for a caller that must know the sender
+// before it spends more. It looks at the first statement alone.
+func (r *Registrar) Receive(ctx context.Context, statements ...[]byte) *Batch {
+	return r.receive(ctx, r.rules.parseSubmitted, statements)
+}
+
+// ReceiveStamped is Receive for ledger checkpoints, under the leaf that POST /checkpoints promises.
+func (r *Registrar) ReceiveStamped(ctx context.Context, checkpoints ...[]byte) *Batch {
+	return r.receive(ctx, r.rules.parseStamped, checkpoints)
+}
+
+// Stamp is Register for what ReceiveStamped takes.
 func (r *Registrar) Stamp(ctx context.Context, checkpoints ...[]byte) []Result {
-	return r.register(ctx, r.rules.parseStamped, checkpoints)
+	return r.ReceiveStamped(ctx, checkpoints...).Register(ctx)
 }
 
-// submission is one statement on its way through register.
+// register is Register with a parser of the caller's choice.
+func (r *Registrar) register(ctx context.Context, parse func([]byte) (*Candidate, error), statements [][]byte) []Result {
+	return r.receive(ctx, parse, statements).Register(ctx)
+}
+
+// Batch is the statements of one request, on their way from bytes to receipts.
+type Batch struct {
+	// Sender is the party that the first statement speaks for.
+	Sender fair.Party
+
+	registrar   *Registrar
+	parse       func([]byte) (*Candidate, error)
+	submissions []submission
+	// latestPolicy asks the database once for the whole batch.
+	latestPolicy func() (*InForce, error)
+}
+
+// submission is one statement of a batch.
 type submission struct {
+	data       []byte
 	*Candidate // nil if it could not be parsed
 	err        error
-	wait       func() (log.Added, error) // nil unless it was queued; its verdict replaces err
+	// wait is set for a repeat and for what was queued. Its verdict replaces err.
+	wait func() (log.Added, error)
+
+	checked     bool
+	contentSeen bool // the same content is logged under another signature
 }
+
+// undecided reports a statement that is neither answered, queued nor refused.
+func (s *submission) undecided() bool { return s.err == nil && s.wait == nil }
 
 // refused reports a statement that is well formed, and failed its check.
 func (s *submission) refused() bool { return s.Candidate != nil && IsRefusal(s.err) }
 
-// register takes statements from their bytes to their receipts.
-func (r *Registrar) register(ctx context.Context, parse func([]byte) (*Candidate, error), statements [][]byte) []Result {
-	batch, results := make([]submission, len(statements)), make([]Result, len(statements))
-	parallel.For(len(batch), func(i int) {
-		s := &batch[i]
-		if s.Candidate, s.err = parse(statements[i]); s.err == nil {
-			s.err = r.precheck(ctx, s.Candidate)
-		}
+func (r *Registrar) receive(ctx context.Context, parse func([]byte) (*Candidate, error), statements [][]byte) *Batch {
+	b := &Batch{Sender: fair.Strangers, registrar: r, parse: parse, submissions: make([]submission, len(statements))}
+	for i, data := range statements {
+		b.submissions[i].data = data
+	}
+	if len(statements) > 0 {
+		b.read(ctx, &b.submissions[0])
+		b.Sender = b.senderOf(ctx, &b.submissions[0])
+	}
+	return b
+}
+
+// Len returns the number of statements.
+func (b *Batch) Len() int { return len(b.submissions) }
+
+// Register checks the statements, queues those that are new, and answers each.
+func (b *Batch) Register(ctx context.Context) []Result {
+	b.latestPolicy = sync.OnceValues(func() (*InForce, error) {
+		_, inForce, err := b.registrar.Policy(ctx)
+		return inForce, err
 	})
-	r.enqueue(ctx, batch)
-	parallel.For(len(batch), func(i int) { results[i] = r.answer(ctx, batch[i]) })
+	parallel.For(len(b.submissions), func(i int) {
+		s := &b.submissions[i]
+		if i > 0 { // receive has read the first
+			b.read(ctx, s)
+		}
+		b.precheck(ctx, s)
+	})
+	b.enqueue(ctx)
+	results := make([]Result, len(b.submissions))
+	parallel.For(len(results), func(i int) { results[i] = b.submissions[i].answer(ctx) })
 
 	// A statement may have been refused for lack of an earlier one that only
 	// has to be sent again.
@@ -125,45 +190,48 @@ func (r *Registrar) register(ctx context.Context, parse func([]byte) (*Candidate
 		if err := results[i].Err; err != nil && !IsRefusal(err) {
 			transient = err
 		} else if err != nil && transient != nil {
-			results[i].Err = transient
+			results[i] = Result{Err: transient}
 		}
 	}
 	return results
 }
 
-// precheck runs before the queue, so that what is refused here costs the
-// sequencer nothing.
-func (r *Registrar) precheck(ctx context.Context, c *Candidate) error {
-	inForce, err := r.rules.Policy(ctx, r.Log.Snapshot().Index())
-	if err != nil {
-		return err
+func (b *Batch) read(ctx context.Context, s *submission) {
+	s.Candidate, s.err = b.parse(s.data)
+	if s.err == nil {
+		b.answerRepeat(ctx, s)
 	}
-	refusal := c.Check(inForce, time.Now())
-	if refusal == nil {
-		return nil
+}
+
+// answerRepeat answers a statement that is in the log already with its first
+// receipt, under any later policy. Anyone can repeat a public statement, so this
+// reads no payload and never goes near the queue.
+func (b *Batch) answerRepeat(ctx context.Context, s *submission) {
+	snapshot := b.registrar.Log.Snapshot()
+	position, err := snapshot.Position(ctx, s.ID)
+	if errors.Is(err, log.ErrNotFound) {
+		return
 	}
-	// Another server may have just logged the policy that allows this.
-	if _, latest, err := r.Policy(ctx); err != nil {
-		return err
-	} else if latest != inForce {
-		return c.Check(latest, time.Now())
+	s.err = err
+	if err == nil {
+		s.wait = func() (log.Added, error) { return log.Added{Snapshot: snapshot, Position: position, Repeat: true}, nil }
 	}
-	return refusal
 }
 
 // enqueue hands the log each statement that passed its check. One that was
-// refused is judged again only after a policy in the same batch.
-func (r *Registrar) enqueue(ctx context.Context, batch []submission) {
-	if len(batch) > 1 {
+// refused is judged again only after a new policy in the same batch.
+func (b *Batch) enqueue(ctx context.Context) {
+	r := b.registrar
+	if len(b.submissions) > 1 {
 		defer r.Log.Gather()()
 	}
 	afterPolicy := false
-	for i := range batch {
-		s := &batch[i]
-		if s.err == nil {
-			s.err = r.limit(ctx, s.Candidate)
+	for i := range b.submissions {
+		s := &b.submissions[i]
+		if s.undecided() {
+			s.err = r.limit(s.Candidate)
 		}
-		if secondChance := afterPolicy && s.refused(); s.err == nil || secondChance {
+		if secondChance := afterPolicy && s.refused(); s.undecided() || secondChance {
 			s.wait = r.Log.Add(ctx, &s.Entry)
 			afterPolicy = afterPolicy || s.IsPolicy()
 		}
@@ -171,12 +239,10 @@ func (r *Registrar) enqueue(ctx context.Context, batch []submission) {
 }
 
 // answer waits until a statement is durable, and makes its receipt.
-func (r *Registrar) answer(ctx context.Context, s submission) Result {
+func (s *submission) answer(ctx context.Context) Result {
 	added, err := log.Added{}, s.err
 	if s.wait != nil {
 		added, err = s.wait()
-	} else if s.refused() {
-		added, err = r.findRepeat(ctx, s.ID, err)
 	}
 	if resigned, ok := errors.AsType[*log.ResignedError](err); ok {
 		err = cmp.Or(r.keepEnvelopes(ctx, s.Candidate, resigned.First), err)
@@ -184,24 +250,12 @@ func (r *Registrar) answer(ctx context.Context, s submission) Result {
 		err = r.keepEnvelopes(ctx, s.Candidate, added.Position)
 	}
 	if err != nil {
-		return Result{Err: err}
+		return Result{Err: err, Refused: s.answerable(err)}
 	}
 	head, err := added.Snapshot.FirstHead(ctx, added.Position)
 	if err != nil {
 		return Result{Err: err}
 	}
 	receipt, err := added.Snapshot.Receipt(ctx, s.ID, added.Position, head)
-	return Result{s.ID, added.Position, head.Size, receipt, added.Repeat, err}
-}
-
-// findRepeat lets a logged statement keep its receipt under any later policy.
-func (r *Registrar) findRepeat(ctx context.Context, id log.Hash, refusal error) (log.Added, error) {
-	s := r.Log.Snapshot()
-	position, err := s.Position(ctx, id)
-	if errors.Is(err, log.ErrNotFound) {
-		return log.Added{}, refusal
-	} else if err != nil {
-		return log.Added{}, err
-	}
-	return log.Added{Snapshot: s, Position: position, Repeat: true}, nil
+	return Result{ID: s.ID, Position: added.Position, Size: head.Size, Receipt: receipt, Repeat: added.Repeat, Err: err}
 }

@@ -1,121 +1,99 @@
 package api
 
 import (
-	"context"
-	"errors"
-	"io"
-	"log/slog"
-	"net"
+	"bytes"
 	"net/http"
-	"os"
+	"runtime"
 	"time"
 
-	"golang.org/x/net/netutil"
-	"golang.org/x/sync/semaphore"
-
-	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/internal/fair"
+	"github.com/capsulelog/capsulelog/wire"
 )
 
-// What a server takes on at once. Past these a request waits briefly and then
-// gets 503, which keeps both memory and latency bounded. The wait also keeps
-// clients that ignore Retry-After from spending the CPU on refusals.
+// A request is in one of two states. While the server waits for its client, or it
+// waits in a queue, its bytes are in the room, from which it can be evicted.
+// While the server works on it, it has a turn, and its client cannot delay it.
 const (
-	maxConnections = 16_384
-	maxStatements  = 2048
-	maxBodyBytes   = 32 << 20
-	maxReads       = 16
-	// A body this small is covered by its connection's share of memory.
+	roomBytes = 64 << 20
+	// A body or an answer this small is covered by its connection's share of memory.
 	smallBody = 4 << 10
-	maxWait   = time.Second
+	// maxWait is how long a request waits for its turn before it gets 503.
+	maxWait = 3 * time.Second
+)
+
+// Each kind of turn has room for three full shares, so that the strangers and one
+// tenant together cannot fill it.
+const (
+	shares = 3
+
+	// A write weighs as much as its statements, or more if they are large.
+	writeShare        = 2048
+	bytesPerStatement = wire.MaxBatchBytes / writeShare
+
+	// A read may hold megabytes of answer, and a page also verifies what it shows.
+	readShare = 6
+	readWork  = 2
+	pageWork  = 3
+
+	// Public routes cannot tell their clients apart, so each route is a party.
+	publicShare = 4
+	lightWork   = 1
+	heavyWork   = publicShare
 )
 
 type limits struct {
-	bodies *semaphore.Weighted
-	// A read may hold megabytes of answer.
-	statements, reads, oldPolicies slots
+	room                             *fair.Room
+	screening, writes, reads, public *fair.Turns
 }
 
 func newLimits() limits {
-	room := func(n int64) slots { return slots{semaphore.NewWeighted(n)} }
-	return limits{semaphore.NewWeighted(maxBodyBytes), room(maxStatements), room(maxReads), room(2)}
-}
-
-type slots struct{ *semaphore.Weighted }
-
-// take waits briefly for n slots, first come, first served.
-func (s slots) take(ctx context.Context, n int) (release func(), err error) {
-	if !s.TryAcquire(int64(n)) {
-		waiting, cancel := context.WithTimeout(ctx, maxWait)
-		defer cancel()
-		if s.Acquire(waiting, int64(n)) != nil {
-			return nil, errOverloaded
-		}
+	turns := func(share int) *fair.Turns { return fair.NewTurns(shares*share, share, maxWait) }
+	return limits{
+		room:      fair.NewRoom(roomBytes),
+		screening: turns(2 * runtime.GOMAXPROCS(0)),
+		writes:    turns(writeShare),
+		reads:     turns(readShare),
+		public:    turns(publicShare),
 	}
-	return func() { s.Release(int64(n)) }, nil
 }
 
-// withBody reads a request's body for h, and counts it against the budget until h returns.
-func (s *Server) withBody(limit int, h func(w http.ResponseWriter, r *http.Request, body []byte) error) handler {
+// forAnyone serves a public route that uses the database or much memory.
+func (s *Server) forAnyone(weight int, h handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		body, held, err := s.limits.readBody(r, limit)
-		defer s.limits.bodies.Release(held)
-		if err != nil {
-			return err
-		}
-		return h(w, r, body)
+		return s.inTurn(w, r, s.limits.public, fair.Party(r.Pattern), weight, h)
 	}
 }
 
-// readBody takes from the budget as the bytes arrive, so a client cannot
-// reserve memory by promising a large body.
-func (l *limits) readBody(r *http.Request, limit int) (_ []byte, held int64, _ error) {
-	if r.ContentLength > int64(limit) {
-		return nil, 0, register.TooLarge(limit)
+// inTurn runs h in one of a party's turns.
+func (s *Server) inTurn(w http.ResponseWriter, r *http.Request, turns *fair.Turns, party fair.Party, weight int, h handler) error {
+	end, err := turns.Take(r.Context(), party, weight)
+	if err != nil {
+		return err
 	}
-	most := limit + 1 // the spare byte lets a read see the end, or the excess
-	if r.ContentLength >= 0 {
-		most = int(r.ContentLength) + 1
-	}
-	body := make([]byte, 0, min(most, smallBody))
-	for {
-		n, err := r.Body.Read(body[len(body):cap(body)])
-		switch body = body[:len(body)+n]; {
-		case len(body) > limit:
-			return nil, held, register.TooLarge(limit)
-		case errors.Is(err, io.EOF):
-			return body, held, nil
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return nil, held, problem(http.StatusRequestTimeout, "the body did not arrive in time")
-		case err != nil:
-			return nil, held, problem(http.StatusBadRequest, "the body could not be read")
-		case len(body) == cap(body):
-			// There must be room for all of it, or reading on only makes garbage.
-			rest := most - len(body)
-			more := min(7*len(body), rest)
-			if !l.bodies.TryAcquire(int64(rest)) {
-				l.bodies.Release(held)
-				time.Sleep(maxWait)
-				return nil, 0, errOverloaded
-			}
-			l.bodies.Release(int64(rest - more))
-			held, body = held+int64(more), append(make([]byte, 0, len(body)+more), body...)
-		}
-	}
+	return s.finishTurn(w, r, party, end, h)
 }
 
-// HTTPServer returns a server for s with time-outs against slow clients, and
-// bounds the connections that a listener accepts.
-func (s *Server) HTTPServer(listener net.Listener) (*http.Server, net.Listener) {
-	protocols := new(http.Protocols)
-	protocols.SetHTTP1(true) // HTTP/2 would buffer bodies outside the budget
-	return &http.Server{
-		Handler:           s,
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       30 * time.Second,
-		WriteTimeout:      60 * time.Second,
-		IdleTimeout:       60 * time.Second,
-		MaxHeaderBytes:    12 << 10,
-		Protocols:         protocols,
-		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug),
-	}, netutil.LimitListener(listener, maxConnections)
+// finishTurn has h write its answer to memory, and ends the turn before the
+// client gets to decide how fast to read it.
+func (s *Server) finishTurn(w http.ResponseWriter, r *http.Request, party fair.Party, end func(), h handler) error {
+	answer := &draft{header: w.Header(), status: http.StatusOK}
+	err := func() error {
+		defer end()
+		return h(answer, r)
+	}()
+	if err != nil {
+		return err
+	}
+	return s.limits.deliver(w, party, answer.status, answer.body.Bytes())
 }
+
+// draft is an http.ResponseWriter that sends nothing.
+type draft struct {
+	header http.Header
+	status int
+	body   bytes.Buffer
+}
+
+func (d *draft) Header() http.Header         { return d.header }
+func (d *draft) WriteHeader(status int)      { d.status = status }
+func (d *draft) Write(p []byte) (int, error) { return d.body.Write(p) }

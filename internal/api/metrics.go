@@ -17,6 +17,7 @@ type metrics struct {
 	handler   http.Handler
 	durations *prometheus.HistogramVec
 	errors    *prometheus.CounterVec
+	refusals  *prometheus.CounterVec
 	damage    prometheus.Counter
 
 	added, repeated, refused, deferred prometheus.Counter
@@ -44,19 +45,22 @@ func newMetrics(l *log.Log) *metrics {
 	}
 	statements := factory.NewCounterVec(prometheus.CounterOpts{Name: "statements_total", Help: "Statements submitted, by result."}, []string{"result"})
 	return &metrics{
-		handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}),
+		handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 		durations: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "http_request_duration_seconds", Help: "Time to answer, by route.", Buckets: prometheus.ExponentialBuckets(0.00025, 4, 9),
 		}, []string{"route"}),
 		errors: factory.NewCounterVec(prometheus.CounterOpts{Name: "http_errors_total", Help: "Error answers, by route and status."}, []string{"route", "status"}),
-		damage: factory.NewCounter(prometheus.CounterOpts{Name: "damaged_reads_total", Help: "Reads that met damaged stored data."}),
-		added:  statements.WithLabelValues("added"), repeated: statements.WithLabelValues("repeated"),
+		// A code is a constant of the check that failed, so there are only so many.
+		refusals: factory.NewCounterVec(prometheus.CounterOpts{Name: "refusals_total", Help: "Statements refused, by code."}, []string{"code"}),
+		damage:   factory.NewCounter(prometheus.CounterOpts{Name: "damaged_reads_total", Help: "Reads that met damaged stored data."}),
+		added:    statements.WithLabelValues("added"), repeated: statements.WithLabelValues("repeated"),
 		refused: statements.WithLabelValues("refused"), deferred: statements.WithLabelValues("try_again"),
 	}
 }
 
 func (m *metrics) count(results []register.Result) {
 	for _, result := range results {
+		m.countRefusal(result.Err)
 		switch {
 		case result.Err == nil && result.Repeat:
 			m.repeated.Inc()
@@ -67,6 +71,12 @@ func (m *metrics) count(results []register.Result) {
 		default:
 			m.deferred.Inc()
 		}
+	}
+}
+
+func (m *metrics) countRefusal(err error) {
+	if code := refusalCode(err); code != "" {
+		m.refusals.WithLabelValues(code).Inc()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/capsulelog/capsulelog/internal/fair"
 	"github.com/capsulelog/capsulelog/internal/search"
 	"github.com/capsulelog/capsulelog/wire"
 )
@@ -27,13 +28,10 @@ func (s *Server) forReader(h func(http.ResponseWriter, *http.Request, search.Sea
 		if err != nil {
 			return problem(http.StatusUnauthorized, "%v", err)
 		}
-		release, err := s.limits.reads.take(r.Context(), 1)
-		if err != nil {
-			return err
-		}
-		defer release()
 		w.Header().Set("Cache-Control", "no-store")
-		return h(w, r, search.Searcher{Snapshot: snapshot, Reader: reader})
+		return s.inTurn(w, r, s.limits.reads, fair.Reader(reader), readWork, func(w http.ResponseWriter, r *http.Request) error {
+			return h(w, r, search.Searcher{Snapshot: snapshot, Reader: reader})
+		})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/capsulelog/capsulelog/internal/fair"
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/log/sqldb"
 	"github.com/capsulelog/capsulelog/register"
@@ -16,7 +17,7 @@ import (
 )
 
 var (
-	errOverloaded = problem(http.StatusServiceUnavailable, "the server is at its limit; try again shortly")
+	errOverloaded = problem(http.StatusServiceUnavailable, "%v", fair.ErrBusy)
 	// errNoEntry is also the answer for an entry that the reader may not read.
 	errNoEntry = problem(http.StatusNotFound, "not found")
 )
@@ -40,6 +41,9 @@ func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) *wire.P
 	case p.Location != "":
 		header.Set("Location", p.Location)
 	}
+	if r.Context().Err() != nil { // each later request on this connection would fail too
+		w.Header().Set("Connection", "close")
+	}
 	w.Header().Set("Cache-Control", "no-store")
 	s.metrics.errors.WithLabelValues(r.Pattern, strconv.Itoa(p.Status)).Inc()
 	return p
@@ -58,7 +62,7 @@ func (s *Server) problemOf(ctx context.Context, err error) *wire.Problem {
 		return errNoEntry
 	case errors.Is(err, register.ErrRateLimited):
 		return problem(http.StatusTooManyRequests, "%v", err)
-	case errors.Is(err, log.ErrBusy):
+	case errors.Is(err, log.ErrBusy), errors.Is(err, fair.ErrBusy):
 		return errOverloaded
 	case errors.Is(err, log.ErrReadOnly):
 		return problem(http.StatusMethodNotAllowed, "%v; register with a writing server", err)
@@ -114,7 +118,7 @@ func (s *Server) resigned(ctx context.Context, first uint64) *wire.Problem {
 	if err != nil {
 		return s.problemOf(ctx, sqldb.ErrCorrupt)
 	}
-	p := refusal(finding.Errorf(register.CheckHistory, "already_logged", "the same content is in the log under another signature, as entry %v", stored.ID), nil)
+	p := refusal(finding.Errorf(register.CheckHistory, codeResigned, "the same content is in the log under another signature, as entry %v", stored.ID), nil)
 	p.Location, p.Signature = "/entries/"+stored.ID.String(), original.Signature()
 	return p
 }

@@ -6,28 +6,79 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/capsulelog/capsulelog/internal/fair"
 	"github.com/capsulelog/capsulelog/internal/strictcbor"
 	"github.com/capsulelog/capsulelog/register"
 	"github.com/capsulelog/capsulelog/wire"
 )
 
-// withRoom has add register statements, once the server has room for them.
-func (s *Server) withRoom(ctx context.Context, add func(context.Context, ...[]byte) []register.Result, statements ...[]byte) ([]register.Result, error) {
-	release, err := s.limits.statements.take(ctx, len(statements))
+// A receiver cuts a request's body into statements.
+type receiver func(ctx context.Context, body []byte) (*register.Batch, error)
+
+// An answerer writes the answer for a request's statements.
+type answerer func(w http.ResponseWriter, r *http.Request, results []register.Result) error
+
+// withStatements serves a route that registers what is in its body.
+func (s *Server) withStatements(limit int, receive receiver, answer answerer) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		batch, endTurn, err := s.awaitTurn(w, r, limit, receive)
+		if err != nil {
+			s.metrics.countRefusal(err)
+			return err
+		}
+		return s.finishTurn(w, r, batch.Sender, endTurn, func(w http.ResponseWriter, r *http.Request) error {
+			results := batch.Register(r.Context())
+			s.metrics.count(results)
+			s.refusals.record(results)
+			if err := answer(w, r, results); err != nil {
+				return s.problemOf(r.Context(), err) // within the turn, since it may read an entry
+			}
+			return nil
+		})
+	}
+}
+
+// awaitTurn reads a body, learns who sent it, and waits for that party's turn.
+// Until then the body is in the room, and can be evicted.
+func (s *Server) awaitTurn(w http.ResponseWriter, r *http.Request, limit int, receive receiver) (batch *register.Batch, endTurn func(), err error) {
+	ctx, upload := s.limits.startUpload(w, r)
+	defer func() { err = upload.end(err) }()
+	body, err := upload.read(r, limit)
+	if err != nil {
+		return nil, nil, err
+	}
+	batch, err = s.screen(ctx, body, receive)
+	if err != nil {
+		return nil, nil, err
+	}
+	upload.BelongsTo(batch.Sender)
+	endTurn, err = s.limits.writes.Take(ctx, batch.Sender, max(batch.Len(), len(body)/bytesPerStatement))
+	if err != nil {
+		return nil, nil, err
+	}
+	return batch, endTurn, nil
+}
+
+// screen bounds the work that is done before a sender is known.
+func (s *Server) screen(ctx context.Context, body []byte, receive receiver) (*register.Batch, error) {
+	end, err := s.limits.screening.Take(ctx, sizeClass(int64(len(body))), 1)
 	if err != nil {
 		return nil, err
 	}
-	defer release()
-	results := add(ctx, statements...)
-	s.metrics.count(results)
-	return results, nil
+	defer end()
+	batch, err := receive(ctx, body)
+	if ctx.Err() != nil { // evicted meanwhile, which may have cut a lookup short
+		return nil, fair.ErrBusy
+	}
+	return batch, err
 }
 
-func (s *Server) postEntry(w http.ResponseWriter, r *http.Request, body []byte) error {
-	results, err := s.withRoom(r.Context(), s.registrar.Register, body)
-	if err != nil {
-		return err
-	} else if err := results[0].Err; err != nil {
+func (s *Server) receiveEntry(ctx context.Context, body []byte) (*register.Batch, error) {
+	return s.registrar.Receive(ctx, body), nil
+}
+
+func (s *Server) answerEntry(w http.ResponseWriter, _ *http.Request, results []register.Result) error {
+	if err := results[0].Err; err != nil {
 		return err
 	}
 	w.Header()["Location"] = []string{"/entries/" + results[0].ID.String()}
@@ -35,15 +86,16 @@ func (s *Server) postEntry(w http.ResponseWriter, r *http.Request, body []byte) 
 	return nil
 }
 
-func (s *Server) postBatch(w http.ResponseWriter, r *http.Request, body []byte) error {
+func (s *Server) receiveBatch(ctx context.Context, body []byte) (*register.Batch, error) {
 	statements, err := splitBatch(body)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	results, err := s.withRoom(r.Context(), s.registrar.Register, statements...)
-	if err != nil {
-		return err
-	} else if !slices.ContainsFunc(results, func(result register.Result) bool { return result.Err == nil || register.IsRefusal(result.Err) }) {
+	return s.registrar.Receive(ctx, statements...), nil
+}
+
+func (s *Server) answerBatch(w http.ResponseWriter, r *http.Request, results []register.Result) error {
+	if !slices.ContainsFunc(results, func(result register.Result) bool { return result.Err == nil || register.IsRefusal(result.Err) }) {
 		return results[0].Err // all of it has to be sent again
 	}
 	answers := make([][]byte, len(results))

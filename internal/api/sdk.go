@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/hex"
@@ -35,7 +36,11 @@ func (s *Server) inJSON(h handler) handler {
 	}
 }
 
-func (s *Server) postCheckpoint(w http.ResponseWriter, r *http.Request, body []byte) error {
+func (s *Server) receiveCheckpoint(ctx context.Context, body []byte) (*register.Batch, error) {
+	return s.registrar.ReceiveStamped(ctx, body), nil
+}
+
+func (s *Server) answerCheckpoint(w http.ResponseWriter, r *http.Request, results []register.Result) error {
 	type stamp struct {
 		Receipt []byte   `json:"receipt_b64"`
 		Entry   log.Hash `json:"entry_hash"`
@@ -46,10 +51,6 @@ func (s *Server) postCheckpoint(w http.ResponseWriter, r *http.Request, body []b
 		Continuity string `json:"continuity_grade"`
 		// Grade is null: a receipt is shared by its batch, so it signs none.
 		Grade *string `json:"grade"`
-	}
-	results, err := s.withRoom(r.Context(), s.registrar.Stamp, body)
-	if err != nil {
-		return err
 	}
 	result := results[0]
 	if result.Err != nil {

@@ -28,6 +28,7 @@ type Server struct {
 	mux       *http.ServeMux
 	metrics   *metrics
 	limits    limits
+	refusals  *refusalLog
 	policy    policyCache
 }
 
@@ -37,49 +38,39 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 // routes lists everything in openapi.json.
 func (s *Server) routes() map[string]handler {
 	return map[string]handler{
-		"POST /entries":                         s.withBody(statement.MaxSize, s.postEntry),
-		"POST /v1/batch":                        s.withBody(wire.MaxBatchBytes, s.postBatch),
-		"GET /entries/{id}":                     s.getReceipt,
+		"POST /entries":                         s.withStatements(statement.MaxSize, s.receiveEntry, s.answerEntry),
+		"POST /v1/batch":                        s.withStatements(wire.MaxBatchBytes, s.receiveBatch, s.answerBatch),
+		"GET /entries/{id}":                     s.forAnyone(lightWork, s.getReceipt),
 		"GET /.well-known/scitt-keys":           s.getKeys,
 		"GET /.well-known/scitt-keys/{kid}":     s.getKey,
-		"GET /checkpoint":                       s.getCheckpoint,
-		"GET /tile/{level}/{index...}":          s.getTile,
-		"GET /v1/consistency":                   s.getConsistency,
+		"GET /checkpoint":                       s.forAnyone(lightWork, s.getCheckpoint),
+		"GET /tile/{level}/{index...}":          s.forAnyone(lightWork, s.getTile),
+		"GET /v1/consistency":                   s.forAnyone(lightWork, s.getConsistency),
 		"GET /v1/policy":                        s.getPolicy,
-		"GET /v1/log-statements":                s.getLogStatements,
+		"GET /v1/log-statements":                s.forAnyone(heavyWork, s.getLogStatements),
 		"GET /entries/{id}/statement":           s.forReader(s.getStatement),
 		"GET /v1/statements":                    s.forReader(s.getStatements),
 		"GET /v1/entries":                       s.forReader(s.getSearch),
-		"POST /checkpoints":                     s.inJSON(s.withBody(statement.MaxSize, s.postCheckpoint)),
+		"POST /checkpoints":                     s.inJSON(s.withStatements(statement.MaxSize, s.receiveCheckpoint, s.answerCheckpoint)),
 		"GET /anchor/authority-pubkey":          s.getAuthorityKey,
 		"POST /register":                        s.inJSON(refuseDigest),
 		"POST /v1/digest":                       s.inJSON(refuseDigest),
 		"POST /transparency/register-statement": s.inJSON(refuseDigest),
 		"GET /healthz":                          getHealth,
 		"GET /readyz":                           s.getReady,
-		"GET /metrics":                          s.getMetrics,
+		"GET /metrics":                          s.forAnyone(heavyWork, s.getMetrics),
 		"GET /openapi.json":                     getOpenAPI,
 	}
 }
 
 // New returns the API of a log. pages serves "/" and everything under "/ui/".
 func New(registrar *register.Registrar, pages http.Handler, logger *slog.Logger) *Server {
-	s := &Server{registrar: registrar, log: registrar.Log, logger: logger, mux: http.NewServeMux(), metrics: newMetrics(registrar.Log), limits: newLimits()}
+	s := &Server{registrar: registrar, log: registrar.Log, logger: logger, mux: http.NewServeMux(), metrics: newMetrics(registrar.Log), limits: newLimits(), refusals: newRefusalLog(logger)}
 	for pattern, h := range s.routes() {
 		s.handle(pattern, h)
 	}
 	for _, pattern := range []string{"/{$}", "/ui/"} {
-		s.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
-			if r.Method != http.MethodPost { // a slow sender must not hold a slot
-				release, err := s.limits.reads.take(r.Context(), 1)
-				if err != nil {
-					return err
-				}
-				defer release()
-			}
-			pages.ServeHTTP(w, r)
-			return nil
-		})
+		s.handle(pattern, s.forPages(pages))
 	}
 	s.handle("/", s.noRoute)
 	return s
@@ -91,7 +82,11 @@ func (s *Server) handle(pattern string, h handler) {
 	durations := s.metrics.durations.WithLabelValues(pattern)
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		start := time.Now()
-		if err := h(w, r); err != nil {
+		err := checkHeader(w, r)
+		if err == nil {
+			err = h(w, r)
+		}
+		if err != nil {
 			p := s.fail(w, r, err)
 			reply(w, p.Status, wire.TypeProblem, p.Encode())
 		}

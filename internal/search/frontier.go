@@ -8,6 +8,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/capsulelog/capsulelog/internal/fair"
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/policy"
@@ -27,7 +28,21 @@ type frontier struct {
 // A walk's cursor is: done, 0, end, positions. When these are too many they are
 // parked here, and the cursor has 0 and their digest instead. If they are gone,
 // or on another server, that page walks from the top.
-var parked, _ = lru.New[ticket, []uint64](16) // fails only for a size of 0
+//
+// Each party has a lot of its own, so that no tenant can push out another's.
+var parked, _ = lru.New[fair.Party, *lot](64) // fails only for a size of 0
+
+type lot = lru.Cache[ticket, []uint64]
+
+func lotOf(reader *policy.Reader) *lot {
+	party := fair.Reader(reader)
+	if known, ok := parked.Get(party); ok {
+		return known
+	}
+	fresh, _ := lru.New[ticket, []uint64](16) // as above
+	parked.Add(party, fresh)
+	return fresh
+}
 
 type ticket struct {
 	reader keys.Digest
@@ -45,8 +60,9 @@ func resume(reader *policy.Reader, cursor []uint64) *frontier {
 	f.end, f.positions = cursor[2], cursor[3:]
 	if len(f.positions) == 2 && f.positions[0] == 0 {
 		t := ticket{reader.Key.Thumbprint, f.positions[1]}
-		f.positions, _ = parked.Peek(t)
-		parked.Remove(t)
+		own := lotOf(reader)
+		f.positions, _ = own.Peek(t)
+		own.Remove(t)
 	}
 	f.positions = slices.Compact(slices.Sorted(slices.Values(f.positions)))
 	return f
@@ -59,7 +75,7 @@ func (f *frontier) cursor(reader *policy.Reader, done uint64) []uint64 {
 	}
 	digest := sha256.Sum256(appendPositions(nil, f.positions))
 	t := ticket{reader.Key.Thumbprint, binary.BigEndian.Uint64(digest[:]) % maxPosition}
-	parked.Add(t, slices.Clone(f.positions))
+	lotOf(reader).Add(t, slices.Clone(f.positions))
 	return append(cursor, 0, t.digest)
 }
 

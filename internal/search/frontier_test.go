@@ -16,6 +16,10 @@ func TestAWideFrontierIsKeptForItsReader(t *testing.T) {
 			f.positions = append(f.positions, uint64(10+i))
 		}
 		cursor := fixture.Must(decodeCursor(encodeCursor(f.cursor(reader, 7))))
+		for done := range uint64(100) {
+			wide := &frontier{end: 9000, positions: append(slices.Clone(f.positions), 8000+done)}
+			wide.cursor(other, done)
+		}
 		if got := resume(other, cursor); width > maxCursor && len(got.positions) > 0 {
 			t.Errorf("width %d: another reader got the frontier", width)
 		}

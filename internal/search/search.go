@@ -40,7 +40,9 @@ func (s Searcher) Page(ctx context.Context, q *Query) (page wire.Page, err error
 		}
 		var hit wire.Hit
 		hit, hitErr = s.Hit(ctx, r)
-		if page.Entries, size = append(page.Entries, hit), size+len(hit.Statement); len(page.Entries) == q.Limit || size > maxPageBytes {
+		page.Entries = append(page.Entries, hit)
+		size += sizeOf(&hit)
+		if len(page.Entries) == q.Limit || size > maxPageBytes {
 			last = cursor()
 		}
 		return hitErr == nil
@@ -49,6 +51,20 @@ func (s Searcher) Page(ctx context.Context, q *Query) (page wire.Page, err error
 		err = hitErr
 	}
 	return page, err
+}
+
+// sizeOf returns what a hit counts towards maxPageBytes: its statement, and any
+// long text that it quotes from it, which escaping can make six times longer.
+func sizeOf(hit *wire.Hit) int {
+	const usualText, escaped = 1 << 10, 6
+	text := 0
+	for _, field := range []string{
+		hit.Issuer, hit.Subject, hit.ActionID, hit.ActionType, hit.Developer, hit.Timestamp, hit.VerdictClass,
+		hit.Decision, hit.Approver, hit.EffectType, hit.EffectStatus, hit.Relation, hit.AuthzRef,
+	} {
+		text += len(field)
+	}
+	return len(hit.Statement) + escaped*max(text-usualText, 0)
 }
 
 func (s Searcher) walk(ctx context.Context, q *Query, visit visitor) error {

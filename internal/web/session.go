@@ -16,6 +16,15 @@ import (
 // of the log accepts it, and a revoked key is out at its next request.
 const cookieName = "capsulelog_token"
 
+// ReaderOf returns who is signed in: nil for a visitor, with an error if a token was refused.
+func ReaderOf(r *http.Request, p *policy.Policy) (*policy.Reader, error) {
+	cookies := r.CookiesNamed(cookieName)
+	if len(cookies) == 0 {
+		return nil, nil
+	}
+	return wire.CheckToken(cookies[0].Value, p, time.Now())
+}
+
 const maxSignInBytes = 32 << 10
 
 type signInPage struct{ Next, Problem string }

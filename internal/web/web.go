@@ -18,7 +18,6 @@ import (
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/log"
 	"github.com/capsulelog/capsulelog/register"
-	"github.com/capsulelog/capsulelog/wire"
 )
 
 const contentSecurityPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -94,9 +93,7 @@ func (e *explorer) handler(page func(*visit) error) http.HandlerFunc {
 		if v.Snapshot, v.policy, err = e.registrar.Policy(r.Context()); err == nil && v.policy == nil {
 			err = errors.New("the log has no entries")
 		} else if err == nil {
-			if cookie, absent := r.Cookie(cookieName); absent == nil {
-				v.Reader, v.tokenErr = wire.CheckToken(cookie.Value, v.policy.Policy, time.Now())
-			}
+			v.Reader, v.tokenErr = ReaderOf(r, v.policy.Policy)
 			err = page(v)
 		}
 		if err != nil {

@@ -30,21 +30,31 @@ type parser struct {
 	input   bytes.Buffer
 	source  string  // values are substrings of this, which saves a copy each
 	open    []Value // items of the containers being read, innermost last
+	// long has the lengths of a large input's long containers, by where they start.
+	long    map[int]int
+	outline bool
 }
 
-const (
-	// maxPooled keeps the buffers of one huge input from staying in the pool.
-	maxPooled = 64 << 10
-	maxRun    = 512
-)
+// maxPooled keeps the buffers of one huge input from staying in the pool.
+const maxPooled = 64 << 10
 
 var parsers = sync.Pool{New: func() any { return new(parser) }}
 
 // Parse reads exactly one JSON value.
-func Parse(data []byte) (*Value, error) {
+func Parse(data []byte) (*Value, error) { return parse(data, false) }
+
+// Outline is Parse for a caller that reads only an object's members, and theirs.
+// Arrays, and objects below those two levels, come back empty: they cost no
+// memory, and only their syntax is checked.
+func Outline(data []byte) (*Value, error) { return parse(data, true) }
+
+func parse(data []byte, outline bool) (*Value, error) {
 	p := parsers.Get().(*parser)
+	p.outline = outline
 	if len(data) <= maxPooled {
 		defer parsers.Put(p)
+	} else {
+		p.long = longContainers(data)
 	}
 	p.input, p.source, p.open = *bytes.NewBuffer(data), string(data), p.open[:0]
 	// Repeated names are found by sortMembers, where they cost nothing.
@@ -89,14 +99,27 @@ func (p *parser) value() (Value, error) {
 }
 
 func (p *parser) container(object bool) (Value, error) {
-	if p.decoder.StackDepth() == MaxDepth {
+	v := Value{Kind: Array}
+	if object {
+		v.Kind = Object
+	}
+	depth := p.decoder.StackDepth()
+	if depth == MaxDepth {
 		return Value{}, ErrTooDeep
+	}
+	if p.outline && (!object || depth == 2) {
+		_, err := p.decoder.ReadValue()
+		return v, err
 	}
 	if _, err := p.decoder.ReadToken(); err != nil {
 		return Value{}, err
 	}
+	// A long container is read straight into a slice of its own. Growing or
+	// copying that would take several times its size.
+	if length := p.long[int(p.decoder.InputOffset())-1]; length > 0 {
+		v.Items = make([]Value, 0, length)
+	}
 	first := len(p.open)
-	var runs [][]Value // growing one slice would leave several times its size in garbage
 	for next := p.decoder.PeekKind(); next != '}' && next != ']'; next = p.decoder.PeekKind() {
 		item, err := p.value()
 		if object && err == nil {
@@ -107,21 +130,22 @@ func (p *parser) container(object bool) (Value, error) {
 		if err != nil {
 			return Value{}, err
 		}
-		if p.open = append(p.open, item); len(p.open)-first == maxRun {
-			runs = append(runs, p.take(first))
+		if v.Items != nil {
+			v.Items = append(v.Items, item)
+		} else {
+			p.open = append(p.open, item)
 		}
 	}
 	if _, err := p.decoder.ReadToken(); err != nil {
 		return Value{}, err
 	}
-	items := p.take(first)
-	if runs != nil {
-		items = slices.Concat(append(runs, items)...)
+	if v.Items == nil {
+		v.Items = p.take(first)
 	}
 	if !object {
-		return Value{Kind: Array, Items: items}, nil
+		return v, nil
 	}
-	return Value{Kind: Object, Items: items}, sortMembers(items)
+	return v, sortMembers(v.Items)
 }
 
 // take removes the open items from first on.
