@@ -65,7 +65,7 @@ func TestOverloadIsShedAndPasses(t *testing.T) {
 			})
 		}
 		politely := false
-		for range cap(shed) - 2 { // two fit the budget
+		for range cap(shed) - 3 { // three fit the room
 			politely = <-shed || politely
 		}
 		small := testlog.Sign(agent, fixture.Capsule("small")).Encode()

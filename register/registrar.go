@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -222,6 +223,9 @@ func (b *Batch) answerRepeat(ctx context.Context, s *submission) {
 // refused is judged again only after a new policy in the same batch.
 func (b *Batch) enqueue(ctx context.Context) {
 	r := b.registrar
+	if !slices.ContainsFunc(b.submissions, func(s submission) bool { return s.undecided() }) {
+		return
+	}
 	if len(b.submissions) > 1 {
 		defer r.Log.Gather()()
 	}

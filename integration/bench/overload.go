@@ -16,13 +16,25 @@ type overloadCommand struct {
 	Connections int           `default:"10000" help:"Clients that send one statement at a time."`
 	Batchers    int           `default:"200" help:"Clients that send whole batches."`
 	Duration    time.Duration `default:"15s"`
+	OnlyHogs    bool          `help:"Skip the flood, and time only one tenant among clients that hog the server."`
 }
 
 func (c overloadCommand) Run(w *workspace) error {
+	load, databases := newWorkload(keys.EdDSA), []string{"", w.postgres()}
+	if !c.OnlyHogs {
+		c.underFlood(w, databases, load)
+	}
+	for _, postgres := range databases {
+		c.amongHogs(w, postgres, load, 0)
+		c.amongHogs(w, postgres, load, c.Connections)
+	}
+	return nil
+}
+
+func (c overloadCommand) underFlood(w *workspace, databases []string, load workload) {
 	const sample, supply = 30_000, 150_000
-	load := newWorkload(keys.EdDSA)
 	statements := load.statements(0, sample+supply+100*wire.MaxBatch)
-	for _, postgres := range []string{"", w.postgres()} {
+	for _, postgres := range databases {
 		log := w.newLog(postgres, load)
 		capacity, _ := log.measure(1024, singles(statements[:sample]), sample)
 		before, start := log.size(), time.Now()
@@ -35,12 +47,18 @@ func (c overloadCommand) Run(w *workspace) error {
 		c.flood(log.address, c.Batchers, slices.Repeat(batches(statements[sample+supply:]), 10), func() { offered.Add(wire.MaxBatch) })
 		flood.Wait()
 		seconds := time.Since(start).Seconds()
-		row(map[bool]string{true: "SQLite", false: "PostgreSQL"}[postgres == ""], "carries %.0f/s; offered %.1f times that; added %.0f/s; peak %d MB; accepted in %s (median), %s (99%%), %s (worst)",
+		row(databaseName(postgres), "carries %.0f/s; offered %.1f times that; added %.0f/s; peak %d MB; accepted in %s (median), %s (99%%), %s (worst)",
 			capacity, float64(offered.Load())/seconds/capacity, float64(log.size()-before)/seconds, peakMB(log.pid),
 			milliseconds(median(latencies)), milliseconds(quantile(latencies, 0.99)), milliseconds(slices.Max(latencies)))
 		log.remove()
 	}
-	return nil
+}
+
+func databaseName(postgres string) string {
+	if postgres == "" {
+		return "SQLite"
+	}
+	return "PostgreSQL"
 }
 
 // flood ignores Retry-After, and returns the latencies of the accepted requests.

@@ -42,6 +42,7 @@ func (s *Server) HTTPServer(inner net.Listener) (*http.Server, net.Listener) {
 		IdleTimeout:       60 * time.Second,
 		MaxHeaderBytes:    12 << 10,
 		Protocols:         protocols,
+		ConnContext:       withConnection,
 		ConnState:         noteState,
 		ErrorLog:          slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug),
 	}, newListener(inner, maxConnections, s.limits.room)
@@ -92,9 +93,8 @@ type connection struct {
 	evicted atomic.Bool
 	leave   sync.Once
 
-	// The state of the request that is being read. net/http lets only one goroutine
-	// read at a time, and changes the state between reads.
-	inHandler   atomic.Bool
+	inHandler atomic.Bool
+	// headerBytes is used only outside a handler, where one goroutine reads.
 	headerBytes int
 }
 
@@ -140,18 +140,38 @@ func (c *connection) Close() error {
 	return c.Conn.Close()
 }
 
-// noteState learns from net/http when a header is complete, and when its request is.
-func noteState(conn net.Conn, state http.ConnState) {
+// ours returns nil for a connection that came through another listener.
+func ours(conn net.Conn) *connection {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	c, ok := conn.(*connection)
-	if !ok || state != http.StateActive && state != http.StateIdle {
+	c, _ := conn.(*connection)
+	return c
+}
+
+// noteState learns from net/http when a header is complete, and when its request is.
+func noteState(conn net.Conn, state http.ConnState) {
+	c := ours(conn)
+	if c == nil || state != http.StateActive && state != http.StateIdle {
 		return
 	}
 	c.headerBytes = 0
 	c.inHandler.Store(state == http.StateActive)
-	c.place.Moved(connectionBytes) // however short, a request is progress
+	c.place.BelongsTo(fair.Strangers) // a proxy may send anyone's request next
+}
+
+type connectionKey struct{}
+
+func withConnection(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connectionKey{}, ours(conn))
+}
+
+// attribute counts a request's connection as a party's until the answer is sent,
+// so that it does not make way for a flood of others.
+func attribute(r *http.Request, party fair.Party) {
+	if c, _ := r.Context().Value(connectionKey{}).(*connection); c != nil {
+		c.place.BelongsTo(party)
+	}
 }
 
 // checkHeader refuses a header that would take much memory for as long as its request waits.

@@ -14,10 +14,10 @@ import (
 // waits in a queue, its bytes are in the room, from which it can be evicted.
 // While the server works on it, it has a turn, and its client cannot delay it.
 const (
-	roomBytes = 64 << 20
+	roomBytes = 48 << 20
 	// A body or an answer this small is covered by its connection's share of memory.
 	smallBody = 4 << 10
-	// maxWait is how long a request waits for its turn before it gets 503.
+	// maxWait is how long a request waits behind its own party before it gets 503.
 	maxWait = 3 * time.Second
 )
 
@@ -30,10 +30,10 @@ const (
 	writeShare        = 2048
 	bytesPerStatement = wire.MaxBatchBytes / writeShare
 
-	// A read may hold megabytes of answer, and a page also verifies what it shows.
+	// A read may hold megabytes of answer, and a page also parses what it shows in full.
 	readShare = 6
 	readWork  = 2
-	pageWork  = 3
+	pageWork  = 4
 
 	// Public routes cannot tell their clients apart, so each route is a party.
 	publicShare = 4
@@ -66,6 +66,7 @@ func (s *Server) forAnyone(weight int, h handler) handler {
 
 // inTurn runs h in one of a party's turns.
 func (s *Server) inTurn(w http.ResponseWriter, r *http.Request, turns *fair.Turns, party fair.Party, weight int, h handler) error {
+	attribute(r, party)
 	end, err := turns.Take(r.Context(), party, weight)
 	if err != nil {
 		return err

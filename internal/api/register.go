@@ -47,11 +47,13 @@ func (s *Server) awaitTurn(w http.ResponseWriter, r *http.Request, limit int, re
 	if err != nil {
 		return nil, nil, err
 	}
+	attribute(r, "complete uploads")
 	batch, err = s.screen(ctx, body, receive)
 	if err != nil {
 		return nil, nil, err
 	}
 	upload.BelongsTo(batch.Sender)
+	attribute(r, batch.Sender)
 	endTurn, err = s.limits.writes.Take(ctx, batch.Sender, max(batch.Len(), len(body)/bytesPerStatement))
 	if err != nil {
 		return nil, nil, err

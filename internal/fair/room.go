@@ -149,7 +149,7 @@ func (h *Hold) Moved(bytes int) {
 	}
 }
 
-// BelongsTo moves the hold to the party that its client has proved to be.
+// BelongsTo moves the hold to the party that its client has proved to be. That counts as progress.
 func (h *Hold) BelongsTo(party Party) {
 	h.room.mu.Lock()
 	defer h.room.mu.Unlock()

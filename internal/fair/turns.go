@@ -46,7 +46,7 @@ func NewTurns(capacity, share int, maxWait time.Duration) *Turns {
 }
 
 // Take waits for a turn, which the caller must end. A weight above the share
-// counts as the share. Take fails with ErrBusy after maxWait, or when ctx ends.
+// counts as the share. Take fails with ErrBusy if the wait is too long or ctx ends.
 func (t *Turns) Take(ctx context.Context, party Party, weight int) (end func(), err error) {
 	weight = min(weight, t.share)
 	t.mu.Lock()
@@ -73,13 +73,8 @@ func (t *Turns) Take(ctx context.Context, party Party, weight int) (end func(), 
 	t.dispatch()
 	t.mu.Unlock()
 
-	timeout := time.NewTimer(t.maxWait)
-	defer timeout.Stop()
-	select {
-	case <-w.ready:
+	if t.await(ctx, l, w) {
 		return end, nil
-	case <-ctx.Done():
-	case <-timeout.C:
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -91,6 +86,30 @@ func (t *Turns) Take(ctx context.Context, party Party, weight int) (end func(), 
 		t.settle(l)
 		return nil, ErrBusy
 	}
+}
+
+// patience is how many times longer a party waits while it has no turn at all,
+// since then the delay is none of its own doing.
+const patience = 5
+
+// await reports whether the turn came in time.
+func (t *Turns) await(ctx context.Context, l *lane, w *waiter) bool {
+	for range patience {
+		select {
+		case <-w.ready:
+			return true
+		case <-ctx.Done():
+			return false
+		case <-time.After(t.maxWait):
+		}
+		t.mu.Lock()
+		served := l.held > 0
+		t.mu.Unlock()
+		if served {
+			break
+		}
+	}
+	return false
 }
 
 func (t *Turns) grant(l *lane, weight int) {
