@@ -2,6 +2,9 @@ package log
 
 import "context"
 
+// IsReadOnly reports whether Add always fails with ErrReadOnly.
+func (l *Log) IsReadOnly() bool { return l.add == nil }
+
 // PositionOfContent returns the position of the entry with some content, under
 // whichever signature, or ErrNotFound.
 func (s *Snapshot) PositionOfContent(ctx context.Context, content Hash) (uint64, error) {

@@ -119,17 +119,12 @@ func (c *Candidate) judge(at time.Time) (err error) {
 	if c.identity, err = p.Identify(s, at, c.policy.version()); err != nil {
 		return err
 	}
-	key := c.identity.Key
-	if c.signedBy != key.Thumbprint {
-		c.signedBy, c.signatureErr = key.Thumbprint, s.Verify(key)
-	}
 	// Only a caller that holds a statement by an enrolled key gets past here,
 	// so only it can make the server parse a payload.
-	if c.signatureErr != nil {
-		return c.signatureErr
-	} else if c.identity.Revoked {
-		return finding.Errorf(finding.Issuer, "key_revoked", "key %v is revoked", key.Thumbprint)
+	if err := c.checkSignature(); err != nil {
+		return err
 	}
+	key := c.identity.Key
 	content := c.readContent()
 	// A checkpoint's wrong proof is left to admitLedger, which can name the tip.
 	if err := content.Findings.Err(); err != nil && content.Ledger == nil {

@@ -13,15 +13,16 @@ import (
 )
 
 func (c *Candidate) admitPolicy(ctx context.Context, history index.View, r *index.Record) error {
-	p, origin := c.content.Policy, c.rules.key.Origin
+	if err := c.checkOrigin(); err != nil {
+		return err
+	}
+	p := c.content.Policy
 	var inForce log.Hash
 	if c.policy != nil {
 		inForce = c.policy.ID
 	}
 	version := max(c.policy.version(), p.Rules)
 	switch {
-	case p.Origin != origin:
-		return finding.Errorf(finding.Policy, "origin_mismatch", "the policy is for %.200q, and this log is %q", p.Origin, origin)
 	case p.Previous != inForce:
 		return finding.Errorf(CheckHistory, "policy_stale", "the policy must name the one in force, %v, as previous", inForce)
 	case p.RulesNeeded() > version:

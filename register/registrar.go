@@ -210,11 +210,14 @@ func (b *Batch) read(ctx context.Context, s *submission) {
 func (b *Batch) answerRepeat(ctx context.Context, s *submission) {
 	snapshot := b.registrar.Log.Snapshot()
 	position, err := snapshot.Position(ctx, s.ID)
-	if errors.Is(err, log.ErrNotFound) {
-		return
-	}
-	s.err = err
-	if err == nil {
+	switch {
+	case errors.Is(err, log.ErrNotFound):
+	case err != nil:
+		s.err = err
+	case b.registrar.Log.IsReadOnly(): // a producer should learn at once that it has the wrong server
+		s.err = log.ErrReadOnly
+	default:
+		s.err = nil
 		s.wait = func() (log.Added, error) { return log.Added{Snapshot: snapshot, Position: position, Repeat: true}, nil }
 	}
 }

@@ -42,7 +42,7 @@ type cli struct {
 }
 
 func main() {
-	heap.Pace(400 << 20)
+	heap.Pace(350 << 20)
 	var c cli
 	parser := kong.Must(&c, kong.Name("logserver"), kong.DefaultEnvars("CAPSULELOG"), kong.Vars{"version": "logserver " + version.String()},
 		kong.Description("A transparency log for what AI agents did.\n\nExamples:\n\n"+

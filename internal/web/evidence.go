@@ -24,6 +24,9 @@ import (
 // maxRelated bounds each kind of entry that a page verifies beside its own.
 const maxRelated = "100"
 
+// maxRelatedBytes bounds the earlier capsules of an action, and the chains that they name.
+const maxRelatedBytes = 4 << 20
+
 // evidence is an entry as a file for logctl verify. One with no Flag is an input.
 type evidence struct{ Name, Page, Flag, About string }
 
@@ -34,6 +37,8 @@ type dossier struct {
 	verifier *verify.Verifier
 	files    []evidence
 	signers  []view.Signer
+
+	chainBytes int
 }
 
 func (v *visit) gather(ctx context.Context, hit wire.Hit) (*dossier, error) {
@@ -135,6 +140,7 @@ func (d *dossier) addChain(ctx context.Context, hit wire.Hit, about string) (*de
 		return nil, err
 	}
 	d.verifier.Chains = append(d.verifier.Chains, chain)
+	d.chainBytes += len(s.Payload)
 	d.addFile(logged.Kind, logged.Index, logged.EntryID, "--chain", about)
 	return chain, nil
 }
@@ -202,6 +208,10 @@ func (d *dossier) addOtherCapsules(ctx context.Context, self wire.Hit, chain *de
 		if err := d.trustPolicyOf(ctx, hit, fmt.Sprintf("the policy that admitted entry %d", hit.Index)); err != nil {
 			return err
 		}
+		if d.chainBytes > maxRelatedBytes {
+			seen.Partial = true
+			continue
+		}
 		// Two chains can share the hop that names the action.
 		if _, err := d.addChain(ctx, hit, fmt.Sprintf("the delegation that entry %d names", hit.Index)); err != nil {
 			return err
@@ -235,6 +245,7 @@ func (d *dossier) earlierInAction(ctx context.Context, self wire.Hit) (earlier [
 	if err != nil {
 		return nil, false, err
 	}
+	size := 0
 	for _, hit := range found.Entries {
 		if hit.Index >= self.Index {
 			return earlier, false, nil
@@ -248,7 +259,10 @@ func (d *dossier) earlierInAction(ctx context.Context, self wire.Hit) (earlier [
 			return nil, false, err
 		}
 		earlier = append(earlier, statements...)
-		if len(earlier) > 2*len(found.Entries)+wire.MaxSigners {
+		for _, other := range statements {
+			size += len(other.Statement)
+		}
+		if len(earlier) > 2*len(found.Entries)+wire.MaxSigners || size > maxRelatedBytes {
 			break
 		}
 	}

@@ -111,7 +111,7 @@ func CheckValue(doc *jcs.Value) *Capsule {
 
 // Read returns what a capsule says of itself, and checks nothing.
 func Read(data []byte) (Fields, Extension) {
-	doc, _ := jcs.Parse(data) // nil has no members
+	doc, _ := jcs.Outline(data) // nil has no members
 	k := newChecker(doc)
 	k.extension()
 	return k.Fields, k.Extension

@@ -57,8 +57,8 @@ type Confirmation struct {
 type Chain struct {
 	Hops []Hop
 
-	doc *jcs.Value
-	ref string
+	text string // the parsed form can be 32 times as large
+	ref  string
 }
 
 // Last returns the hop that holds the delegated authority.
@@ -86,7 +86,13 @@ func (c *Chain) Keys() []keys.Digest {
 func (h *Hop) ContentID() [32]byte { return sha256.Sum256(h.signed) }
 
 // Encode returns the chain as canonical JSON.
-func (c *Chain) Encode() ([]byte, error) { return c.doc.Canonical() }
+func (c *Chain) Encode() ([]byte, error) {
+	doc, err := jcs.Parse([]byte(c.text))
+	if err != nil {
+		return nil, err
+	}
+	return doc.Canonical()
+}
 
 // Sniff reports whether a JSON value looks like a hop.
 func Sniff(v *jcs.Value) bool { return v.Get("granted_scopes") != nil }
@@ -108,7 +114,7 @@ func Parse(data []byte) (*Chain, error) {
 	case len(doc.Items) > MaxHops:
 		return nil, failure("chain_too_long", "the chain has %d hops, more than the limit of %d", len(doc.Items), MaxHops)
 	}
-	c := &Chain{Hops: make([]Hop, len(doc.Items)), doc: doc}
+	c := &Chain{Hops: make([]Hop, len(doc.Items)), text: string(data)}
 	for i := range c.Hops {
 		if f := c.Hops[i].parse(&doc.Items[i]); f != nil {
 			return nil, failure(f.Code, "hop %d: %s", i, f.Detail)
@@ -178,7 +184,11 @@ func Extend(parent *Chain, signer *keys.Signer, hop Hop) (*Chain, error) {
 		if last.Confirmation.Key.Thumbprint != signer.Public.Thumbprint {
 			return nil, errors.New("only the key in the last hop's cnf can extend the chain")
 		}
-		hop.Issuer, hop.ParentHash, doc.Items = last.Subject, last.digest, slices.Clone(parent.doc.Items)
+		hop.Issuer, hop.ParentHash = last.Subject, last.digest
+		var err error
+		if doc, err = jcs.Parse([]byte(parent.text)); err != nil {
+			return nil, err
+		}
 	}
 	unsigned, err := jcs.Marshal(hop)
 	if err != nil {
