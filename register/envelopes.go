@@ -16,8 +16,8 @@ import (
 
 // keepEnvelopes adds a repeat's envelopes to the entry at a position. One that
 // would not be admitted today adds nothing.
-func (r *Registrar) keepEnvelopes(ctx context.Context, c *Candidate, position uint64) error {
-	sent := c.statement
+func (b *Batch) keepEnvelopes(ctx context.Context, s *submission, position uint64) error {
+	r, c, sent := b.registrar, s.Candidate, s.statement
 	if verify.KindOf(sent.ContentType) != verify.KindCapsule || len(sent.Envelopes) == 0 && !bytes.Contains(sent.Capsule, []byte(`"signature"`)) {
 		return nil
 	}
@@ -30,6 +30,12 @@ func (r *Registrar) keepEnvelopes(ctx context.Context, c *Candidate, position ui
 	if err != nil || bytes.Equal(logged.Capsule, sent.Capsule) && slices.EqualFunc(logged.Envelopes, sent.Envelopes, bytes.Equal) {
 		return err
 	}
+	end, err := b.takeTurn(ctx, max(len(s.data), len(stored.Statement)))
+	if err != nil {
+		return err
+	}
+	defer end()
+	defer func() { c.content = nil }() // or a batch of repeats would pile them up
 	inForce, err := r.rules.Policy(ctx, snapshot.Index())
 	if err != nil || c.Check(inForce, r.Log.Now()) != nil {
 		return err

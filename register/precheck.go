@@ -83,15 +83,21 @@ func (b *Batch) refuseResigned(ctx context.Context, s *submission) {
 	s.err = cmp.Or[error](s.err, &log.ResignedError{First: first})
 }
 
-func (b *Batch) checkInTurn(ctx context.Context, s *submission, inForce *InForce) error {
-	if len(s.data) > smallStatement {
-		end, err := b.registrar.largeChecks.Take(ctx, b.Sender, len(s.data))
-		if err != nil {
-			return err
-		}
-		defer end()
+// takeTurn comes before parsing a payload of some size.
+func (b *Batch) takeTurn(ctx context.Context, size int) (end func(), err error) {
+	if size <= smallStatement {
+		return func() {}, nil
 	}
-	err := s.Check(inForce, time.Now())
+	return b.registrar.largeChecks.Take(ctx, b.Sender, size)
+}
+
+func (b *Batch) checkInTurn(ctx context.Context, s *submission, inForce *InForce) error {
+	end, err := b.takeTurn(ctx, len(s.data))
+	if err != nil {
+		return err
+	}
+	defer end()
+	err = s.Check(inForce, time.Now())
 	if err == nil && s.IsPolicy() {
 		err = s.checkOrigin()
 	}

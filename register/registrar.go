@@ -182,7 +182,7 @@ func (b *Batch) Register(ctx context.Context) []Result {
 	})
 	b.enqueue(ctx)
 	results := make([]Result, len(b.submissions))
-	parallel.For(len(results), func(i int) { results[i] = b.submissions[i].answer(ctx) })
+	parallel.For(len(results), func(i int) { results[i] = b.answer(ctx, &b.submissions[i]) })
 
 	// A statement may have been refused for lack of an earlier one that only
 	// has to be sent again.
@@ -246,15 +246,15 @@ func (b *Batch) enqueue(ctx context.Context) {
 }
 
 // answer waits until a statement is durable, and makes its receipt.
-func (s *submission) answer(ctx context.Context) Result {
+func (b *Batch) answer(ctx context.Context, s *submission) Result {
 	added, err := log.Added{}, s.err
 	if s.wait != nil {
 		added, err = s.wait()
 	}
 	if resigned, ok := errors.AsType[*log.ResignedError](err); ok {
-		err = cmp.Or(r.keepEnvelopes(ctx, s.Candidate, resigned.First), err)
+		err = cmp.Or(b.keepEnvelopes(ctx, s, resigned.First), err)
 	} else if err == nil && added.Repeat {
-		err = r.keepEnvelopes(ctx, s.Candidate, added.Position)
+		err = b.keepEnvelopes(ctx, s, added.Position)
 	}
 	if err != nil {
 		return Result{Err: err, Refused: s.answerable(err)}
