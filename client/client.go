@@ -68,6 +68,9 @@ type request struct {
 	contentType string
 	body        []byte
 	asReader    bool
+	// mustExist marks a path that every log has. A 404 that is not in the log's
+	// own words is then a proxy's, which has lost its route for the moment.
+	mustExist bool
 }
 
 func (c *Client) get(ctx context.Context, path string) ([]byte, error) {
@@ -119,6 +122,9 @@ func (c *Client) callOnce(ctx context.Context, r request) ([]byte, time.Duration
 		return body.Bytes(), 0, nil
 	}
 	p := wire.ParseProblem(body.Bytes())
+	if p == nil && r.mustExist && response.StatusCode == http.StatusNotFound {
+		return nil, 0, networkError{fmt.Errorf("%s answered Not Found (HTTP 404), so no log is at this address now", r.path)}
+	}
 	if p == nil {
 		p = &wire.Problem{Title: response.Status, Detail: fmt.Sprintf("%s answered %s", r.path, http.StatusText(response.StatusCode))}
 	}

@@ -161,7 +161,7 @@ func (c *Client) registerPolicy(ctx context.Context, s *statement.Statement) (*s
 	if c.Key != nil {
 		return c.Register(ctx, s)
 	}
-	_, answers, err := c.postBatch(ctx, []*statement.Statement{s}, []int{0})
+	_, answers, err := c.newBatchSender(s).post(ctx, []int{0})
 	if err != nil {
 		return nil, err
 	} else if p := wire.ParseProblem(answers[0]); p != nil {

@@ -70,13 +70,33 @@ func (c *Client) RegisterMemory(ctx context.Context, issuer *Issuer, chain *memo
 			latestSeq = latest.Content.MemoryRoot.Seq
 		}
 	}
+	logged, err = c.RegisterMemoryFrom(ctx, issuer, chain, from)
+	// A chain that was cut back to a logged root gives only repeats, and a log
+	// answers those with their first receipts.
+	if err == nil && latestSeq > chain.Seq() {
+		return nil, finding.Errorf(finding.Memory, "memory_rollback", "the chain ends at seq %d, but the log has domain %q up to seq %d", chain.Seq(), chain.Domain, latestSeq)
+	}
+	return logged, err
+}
+
+// RegisterMemoryFrom is RegisterMemory for a caller who knows that the log has
+// the chain up to seq from, at least.
+func (c *Client) RegisterMemoryFrom(ctx context.Context, issuer *Issuer, chain *memory.Chain, from uint64) (logged []*statement.Statement, err error) {
+	most := chain.Seq() // entries in one statement
 	for from < chain.Seq() {
 		root := chain.NextRoot(from)
+		if uint64(len(root.Digests)) > most {
+			root.Seq, root.ChainRoot, root.Digests = from+most, chain.RootAt(from+most), root.Digests[:most]
+		}
 		s, err := issuer.SignMemoryRoot(root)
 		if err != nil {
 			return logged, err
 		}
 		s, err = c.Register(ctx, s)
+		if isTooLarge(err) && len(root.Digests) > 1 {
+			most = uint64(len(root.Digests) / 2)
+			continue
+		}
 		if p, ok := errors.AsType[*wire.Problem](err); ok && len(p.LatestRoot) == len(keys.Digest{}) {
 			if seq, ok := chain.Reaches(keys.Digest(p.LatestRoot)); ok && seq > from {
 				from = seq
@@ -87,11 +107,6 @@ func (c *Client) RegisterMemory(ctx context.Context, issuer *Issuer, chain *memo
 			return logged, err
 		}
 		logged, from = append(logged, s), root.Seq
-	}
-	// A chain that was cut back to a logged root gives only repeats, and a log
-	// answers those with their first receipts.
-	if latestSeq > chain.Seq() {
-		return nil, finding.Errorf(finding.Memory, "memory_rollback", "the chain ends at seq %d, but the log has domain %q up to seq %d", chain.Seq(), chain.Domain, latestSeq)
 	}
 	return logged, nil
 }

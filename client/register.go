@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/capsulelog/capsulelog/internal/parallel"
@@ -36,6 +35,8 @@ func (c *Client) Register(ctx context.Context, s *statement.Statement) (*stateme
 // that the log refuses has its reason in its Result, and stops nothing. An
 // error means that the log could not be reached; the Results that have neither
 // a Statement nor an Err are then unknown, and sending them again is safe.
+//
+// A batch that is too large for the log, or for a proxy before it, is split.
 func (c *Client) RegisterAll(ctx context.Context, statements []*statement.Statement) ([]Result, error) {
 	if c.Key == nil {
 		return nil, errors.New("registering takes the log's key, to check the receipts")
@@ -45,8 +46,9 @@ func (c *Client) RegisterAll(ctx context.Context, statements []*statement.Statem
 	for i := range statements {
 		pending = append(pending, i)
 	}
+	sender := c.newBatchSender(statements...)
 	for retry := c.newRetry(); len(pending) > 0; {
-		batch, answers, err := c.postBatch(ctx, statements, pending)
+		batch, answers, err := sender.post(ctx, pending)
 		if err != nil {
 			return results, err
 		}
@@ -70,31 +72,6 @@ func (c *Client) RegisterAll(ctx context.Context, statements []*statement.Statem
 	return results, nil
 }
 
-// postBatch sends as many of the pending statements as fit in one batch.
-func (c *Client) postBatch(ctx context.Context, statements []*statement.Statement, pending []int) (batch []int, answers [][]byte, err error) {
-	body := make([]byte, 0, 2<<10*min(len(pending), wire.MaxBatch))
-	for _, i := range pending[:min(len(pending), wire.MaxBatch)] {
-		bare := *statements[i]
-		bare.Receipts = nil
-		encoded := bare.Encode()
-		if len(encoded) > statement.MaxPolicySize && batch == nil {
-			p := &wire.Problem{Detail: "the statement is larger than the limit of 1 MiB, or 8 MiB for a policy", Cause: wire.Cause{Status: http.StatusRequestEntityTooLarge, Code: "too_large"}}
-			return pending[:1], [][]byte{p.Encode()}, nil
-		} else if len(body)+len(encoded) > statement.MaxPolicySize { // well within a batch's limit
-			break
-		}
-		body, batch = append(body, encoded...), append(batch, i)
-	}
-	answer, err := c.call(ctx, request{path: "/v1/batch", contentType: wire.TypeSequence, body: body})
-	if err != nil {
-		return nil, nil, err
-	}
-	if answers, err = splitSequence(answer); err == nil && len(answers) != len(batch) {
-		err = fmt.Errorf("the log gave %d answers for %d statements", len(answers), len(batch))
-	}
-	return batch, answers, err
-}
-
 func splitSequence(sequence []byte) (items [][]byte, err error) {
 	for len(sequence) > 0 {
 		var item []byte
@@ -113,7 +90,7 @@ func (c *Client) result(ctx context.Context, s *statement.Statement, answer []by
 		// A receipt for this leaf shows that the log holds our very content.
 		s = s.WithSignature(p.Signature)
 		var err error
-		if answer, err = c.get(ctx, "/entries/"+s.ID().String()); err != nil {
+		if answer, err = c.call(ctx, request{path: "/entries/" + s.ID().String(), mustExist: true}); err != nil {
 			return Result{Err: err}
 		}
 	}

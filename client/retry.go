@@ -37,6 +37,11 @@ func IsNotFound(err error) bool {
 	return ok && p.Status == http.StatusNotFound
 }
 
+func isTooLarge(err error) bool {
+	p, ok := errors.AsType[*wire.Problem](err)
+	return ok && p.Status == http.StatusRequestEntityTooLarge
+}
+
 type retry struct {
 	client *Client
 	since  time.Time

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/capsulelog/capsulelog/client"
@@ -17,7 +16,7 @@ import (
 type registerCommand struct {
 	signingFlags
 	Out         string   `repeat:"last" required:"" placeholder:"DIR" help:"Where to write <capsule_id>.cose for each capsule."`
-	Follow      string   `repeat:"last" placeholder:"LEDGER" help:"Keep registering what is appended to this ledger file or folder."`
+	Follow      []string `sep:"none" placeholder:"LEDGER" help:"Keep registering what is appended to this ledger file, ledger folder or memory chain. Repeat it for several."`
 	ContentType string   `and:"raw" placeholder:"TYPE" help:"Sign each file as it is, with this content type."`
 	Subject     string   `and:"raw" placeholder:"SUB" help:"The sub to sign it with."`
 	Files       []string `arg:"" optional:"" sep:"none" name:"file" help:"Capsule JSON, ledgers, delegation chains, signed .cose files, folders, or - for standard input."`
@@ -29,25 +28,30 @@ func (registerCommand) Help() string {
 Examples:
 
   logctl register --key agent.jwk --log-key log.vkey --out out ledger.jsonl
-  logctl register --key agent.jwk --log-key log.vkey --out out --follow capsule-ledger`
+  logctl register --key agent.jwk --log-key log.vkey --out out --follow capsule-ledger
+  logctl register --key agent.jwk --issuer po-agent@1 --log-key log.vkey --out out --follow ledger.jsonl --follow memory.jsonl`
 }
 
 func (c registerCommand) Run(ctx context.Context, g *globals) error {
-	if (c.Follow == "") == (len(c.Files) == 0) || c.Follow != "" && c.ContentType != "" {
+	follows := len(c.Follow) > 0
+	if follows == (len(c.Files) > 0) || follows && c.ContentType != "" {
 		return errors.New("name the files to register, or give --follow alone")
 	}
 	log, err := g.client("")
 	if err != nil {
 		return err
 	}
-	tally := &registerTally{globals: g, follow: c.Follow != ""}
+	tally := &registerTally{globals: g, follow: follows}
 	in := &ingest.Ingester{Client: log, Out: ingest.Folder(c.Out), Report: tally.report}
+	if follows {
+		return c.follow(ctx, in, tally)
+	}
 	found, unreadable := c.find()
 	warnSkipped(found.Skipped)
 	tally.skipped = len(found.Skipped)
 	jobs, failed := c.readJobs(found.Groups)
 	unreadable += failed
-	needsKey := c.Follow != "" || c.ContentType != "" || slices.ContainsFunc(jobs, func(job *ingest.Job) bool { return job.Kind != input.Statement })
+	needsKey := c.ContentType != "" || slices.ContainsFunc(jobs, func(job *ingest.Job) bool { return job.Kind != input.Statement })
 	if needsKey {
 		if in.Issuer, err = c.issuer(); err != nil {
 			return err
@@ -64,16 +68,8 @@ func (c registerCommand) Run(ctx context.Context, g *globals) error {
 		return err
 	}
 
-	if tally.total = len(jobs); c.Follow == "" {
-		err = in.Run(ctx, jobs)
-	} else {
-		if ingest.LedgerFiles(c.Follow) == nil {
-			warn("%s is not a ledger file or a capsule-emit ledger folder yet; waiting for it", c.Follow)
-		}
-		log.Patience = math.MaxInt64
-		err = in.Follow(ctx, c.Follow)
-	}
-	return tally.finish(c.Out, unreadable, err)
+	tally.total = len(jobs)
+	return tally.finish(c.Out, unreadable, in.Run(ctx, jobs))
 }
 
 // find reports the folders that hold nothing, and goes on with the others.
@@ -134,6 +130,9 @@ type registerLine struct {
 func (t *registerTally) report(jobs []*ingest.Job) error {
 	for _, job := range jobs {
 		line := registerLine{OK: job.Err == nil, File: job.Item.File, Line: job.Item.Line, CapsuleID: job.CapsuleID}
+		if job.Again {
+			t.refused-- // this answer takes the place of that refusal
+		}
 		if job.Err == nil {
 			t.registered++
 		} else {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/verify/keys"
@@ -22,9 +21,9 @@ type Folder string
 func (f Folder) Create() error { return os.MkdirAll(string(f), 0o700) }
 
 // Save writes a statement under its capsule's id, or else its entry id, and
-// returns the path. It never loses what a file held: receipts of the same
-// statement are merged, another statement of the capsule gets a longer name, and
-// anything else in the way is moved aside.
+// returns the path. It never loses what a file held: receipts and envelopes
+// of the same statement are merged, another statement of the capsule gets a longer
+// name, and anything else in the way is moved aside.
 //
 // Files are not synced, since the log can give every one of them again.
 func (f Folder) Save(s *statement.Statement, capsuleID string) (string, error) {
@@ -43,29 +42,24 @@ func (f Folder) saveAs(s *statement.Statement, name, longerName string) (string,
 	} else if err != nil {
 		return "", err
 	}
-	switch old, damaged := statement.Parse(existing); {
+	old, damaged := statement.Parse(existing)
+	replaceable := false
+	switch {
 	case damaged == nil && old.ID() == s.ID():
-		merged := *s
-		merged.Receipts, merged.Envelopes = union(old.Receipts, s.Receipts), union(old.Envelopes, s.Envelopes)
-		if s = &merged; bytes.Equal(s.Encode(), existing) {
+		s, replaceable = merge(old, s)
+		if bytes.Equal(s.Encode(), existing) {
 			return path, nil
 		}
+		// Another tool may have added members that Encode does not write.
+		replaceable = replaceable && len(old.Encode()) == len(existing)
 	case damaged == nil && longerName != "":
 		return f.saveAs(s, longerName, "")
-	default:
+	}
+	if !replaceable {
 		digest := sha256.Sum256(existing)
 		if err := os.Rename(path, fmt.Sprintf("%s.%x.old", path, digest[:8])); err != nil {
 			return "", err
 		}
 	}
 	return path, files.Replace(path, s.Encode(), 0o600, false)
-}
-
-func union(list, more [][]byte) [][]byte {
-	for _, item := range more {
-		if !slices.ContainsFunc(list, func(other []byte) bool { return bytes.Equal(other, item) }) {
-			list = append(list, item)
-		}
-	}
-	return list
 }

@@ -1,161 +1,175 @@
 package ingest
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json/jsontext"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/gofrs/flock"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/capsulelog/capsulelog/client"
 	"github.com/capsulelog/capsulelog/internal/files"
 	"github.com/capsulelog/capsulelog/internal/input"
-	"github.com/capsulelog/capsulelog/receipts"
 )
 
 const (
 	pollInterval = 200 * time.Millisecond
-	readAtOnce   = 16 << 20
-	// markBytes before a position are hashed, to notice a file that was replaced.
-	markBytes = 1024
+	// stopGrace is how long a follower that is told to stop may take to finish.
+	stopGrace = 3 * time.Second
 )
 
-// position is how far one file has been read.
-type position struct {
-	Offset int64         `json:"offset"`
-	Lines  int           `json:"lines"`
-	Mark   receipts.Hash `json:"mark"`
+// Follower registers ledgers and memory chains as they are written.
+//
+// One goroutine reads the files, and copies each new capsule to a queue on disk.
+// Another sends the queue to the log. So reading never waits for the log, and
+// what has been read is safe from whatever then happens to the ledger.
+type Follower struct {
+	*Ingester
+	// Rotated returns the issuer to sign with from now on, or nil for the same.
+	Rotated func() *client.Issuer
+	// Warn is called from both goroutines.
+	Warn func(format string, args ...any)
 }
 
-// Follow registers a ledger's capsules as they are written, until the context
-// ends. ledger is a JSON Lines file or an SDK's ledger folder, and need not
-// exist yet.
-//
-// A restart resumes from the first refusal, if there was one, so that a capsule
-// refused for want of an enrolment is not lost.
-func (in *Ingester) Follow(ctx context.Context, ledger string) error {
-	absolute, err := filepath.Abs(ledger)
-	if err != nil {
-		return err
+// source is one followed path, with its folder of state in Out.
+type source struct {
+	lock   *flock.Flock
+	tail   *tail // the reading goroutine's
+	queue  *queue
+	chains *chains
+}
+
+// Follow runs until the context ends. Each path is a JSON Lines file or an SDK's
+// ledger folder, and need not exist yet. It returns nil only if the log has
+// answered for everything that was written, as far as anyone can tell.
+func (f *Follower) Follow(ctx context.Context, paths []string) error {
+	var sources []*source
+	var names []string
+	for _, path := range paths {
+		name, err := f.stateName(path)
+		if err != nil {
+			return err
+		}
+		if slices.Contains(names, name) {
+			continue
+		}
+		s, err := f.open(path, name)
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		sources, names = append(sources, s), append(names, name)
 	}
-	name := sha256.Sum256([]byte(absolute + "\n" + in.Client.Key.String()))
-	stateFile := filepath.Join(string(in.Out), fmt.Sprintf(".follow-%x", name[:8]))
-	f := &follower{Ingester: in, stateFile: stateFile, drained: map[string]os.FileInfo{}}
-	if saved, err := os.ReadFile(stateFile); err != nil || json.Unmarshal(saved, &f.positions) != nil || f.positions == nil {
-		f.positions = map[string]position{} // starting over is slower, and as correct
+
+	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })()
+	group, work := errgroup.WithContext(work)
+	polled := make(chan struct{}, 1)
+	group.Go(func() error { return read(work, ctx.Done(), sources, polled) })
+	group.Go(func() error { return newSender(f, sources).run(work, polled) })
+	err := group.Wait()
+	if errors.Is(err, context.Canceled) {
+		err = nil // unfinished says what that left undone
 	}
-	for {
-		// A segment is finished before the next, which holds its children.
-		for _, path := range LedgerFiles(ledger) {
-			if err := f.drain(ctx, path); ctx.Err() != nil {
-				return nil //nolint:nilerr // stopping is not a failure
-			} else if err != nil {
+	return cmp.Or(err, f.unfinished(sources))
+}
+
+// read polls the sources until it is told to stop, and then once more. It
+// signals each round on polled, which it closes at the end.
+func read(ctx context.Context, stop <-chan struct{}, sources []*source, polled chan<- struct{}) error {
+	defer close(polled)
+	for last := false; ; {
+		for _, s := range sources {
+			if err := s.tail.poll(ctx); err != nil {
 				return err
 			}
+			last = last || s.tail.lostWhileStopped
+		}
+		if last {
+			return nil
+		}
+		select {
+		case polled <- struct{}{}:
+		default:
 		}
 		select {
 		case <-ctx.Done():
-			return nil
+			return ctx.Err()
+		case <-stop:
+			last = true
 		case <-time.After(pollInterval):
 		}
 	}
 }
 
-type follower struct {
-	*Ingester
-	stateFile string
-	positions map[string]position
-	// drained has each file as it was when it had nothing new, so that a poll
-	// need not open every old segment.
-	drained  map[string]os.FileInfo
-	refusals bool
-}
-
-// drain registers what is new in a file, until nothing is.
-func (f *follower) drain(ctx context.Context, path string) error {
-	name := filepath.Base(path)
-	info, _ := os.Stat(path) // readNew reports what is wrong
-	if old := f.drained[name]; os.SameFile(old, info) && old.Size() == info.Size() && old.ModTime().Equal(info.ModTime()) {
+// unfinished says what has not reached the log, apart from refusals.
+func (f *Follower) unfinished(sources []*source) error {
+	var faults []string
+	for _, s := range sources {
+		faults = append(faults, s.tail.faults()...)
+		if s.tail.interrupted || s.queue.hasWaiting() || s.chains.hasWaiting() {
+			faults = append(faults, s.tail.path+" is not all registered yet, so run the same command again")
+		}
+	}
+	if faults == nil {
 		return nil
 	}
-	for {
-		items, after, err := readNew(path, f.positions[name])
-		if errors.Is(err, os.ErrNotExist) {
-			return nil // it is being replaced
-		} else if err != nil {
-			return err
-		} else if after == f.positions[name] {
-			f.drained[name] = info
-			return nil
-		}
-		jobs := Jobs(&input.Source{Kind: input.Ledger, Items: items})
-		if err := cmp.Or(f.Run(ctx, jobs), ctx.Err()); err != nil {
-			return err
-		}
-		f.positions[name] = after
-		if f.refusals = f.refusals || slices.ContainsFunc(jobs, func(job *Job) bool { return job.Err != nil }); !f.refusals {
-			if err := savePositions(f.stateFile, f.positions, jobs); err != nil {
-				return err
-			}
-		}
-	}
+	return errors.New(strings.Join(faults, "; "))
 }
 
-// savePositions first syncs the receipts, since nothing will fetch them again.
-func savePositions(path string, positions map[string]position, jobs []*Job) error {
-	for _, job := range jobs {
-		if err := files.Sync(job.Saved); err != nil {
-			return err
-		}
+// stateName tells apart the ledgers and the logs that share one Out.
+func (f *Follower) stateName(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	digest := sha256.Sum256([]byte(absolute + "\n" + f.Client.Key.String()))
+	return fmt.Sprintf("%x", digest[:8]), err
+}
+
+func (f *Follower) open(path, name string) (s *source, err error) {
+	folder := filepath.Join(string(f.Out), ".following-"+name)
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return nil, err
 	}
-	data, err := json.Marshal(positions)
+	if err := files.SyncDir(string(f.Out)); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(folder, "lock"))
+	locked, err := lock.TryLock()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return files.Replace(path, data, 0o600, true)
+	if !locked {
+		return nil, fmt.Errorf("another process is following %s into %s", path, f.Out)
+	}
+	s = &source{lock: lock, chains: openChains(folder)}
+	s.queue, err = openQueue(folder)
+	if err == nil {
+		s.tail = &tail{path: path, folder: folder, take: s.take, warn: f.Warn}
+		err = s.tail.load(filepath.Join(string(f.Out), ".follow-"+name))
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Unlock())
+	}
+	return s, nil
 }
 
-// LedgerFiles returns the files that Follow reads now.
-func LedgerFiles(ledger string) []string {
-	if info, err := os.Stat(ledger); err != nil {
+func (s *source) take(lines lines) error {
+	if lines.memory {
+		s.chains.add(lines)
 		return nil
-	} else if info.IsDir() {
-		return input.Segments(ledger)
 	}
-	return []string{ledger}
+	return s.queue.add(input.Split(lines.file, lines.text, lines.first))
 }
 
-// readNew returns the whole lines after a position. A half-written line stays
-// for the next call.
-func readNew(path string, at position) ([]input.Item, position, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, at, err
-	}
-	defer file.Close()
-	from := max(at.Offset-markBytes, 0)
-	data, err := io.ReadAll(io.NewSectionReader(file, from, markBytes+readAtOnce))
-	if err != nil {
-		return nil, at, err
-	}
-	seen := int(at.Offset - from)
-	if at.Offset != 0 && (seen < 0 || len(data) < seen || sha256.Sum256(data[:seen]) != at.Mark) {
-		return readNew(path, position{})
-	}
-	end := max(bytes.LastIndexByte(data, '\n')+1, seen)
-	if rest := jsontext.Value(data[end:]); rest.Kind() == '{' && rest.IsValid() || end == seen && len(rest) >= readAtOnce {
-		end = len(data) // whole but for its newline, or too long to ever be a capsule
-	} else if end == seen {
-		return nil, at, nil
-	}
-	text, err := files.Decode(data[seen:end])
-	next := position{from + int64(end), at.Lines + bytes.Count(text, []byte("\n")), sha256.Sum256(data[max(end-markBytes, 0):end])}
-	return input.Split(path, text, at.Lines+1), next, err
+func (s *source) close() {
+	s.tail.close()
+	_ = s.lock.Unlock() // the end of the process unlocks it too
 }

@@ -30,8 +30,20 @@ type Job struct {
 	Index     uint64
 	Saved     string // the file that holds it with its receipt
 	Err       error  // why it was refused
+	// Again marks a job whose earlier refusal Report has heard of.
+	Again bool
 
-	parent string
+	lastReason string // of that refusal
+	parent     string
+	sent       bool
+	answered   bool
+}
+
+// mayBeRetried tells a refusal by the log from a fault in the input itself.
+func (job *Job) mayBeRetried() bool { return job.Err != nil && job.sent }
+
+func (job *Job) refusedAsBefore() bool {
+	return job.Again && job.Err != nil && job.Err.Error() == job.lastReason
 }
 
 // link copies a capsule's ids, since each would keep its whole text in memory.
@@ -48,6 +60,11 @@ type Ingester struct {
 	// Report gets every job once it has an answer, from one goroutine.
 	Report func([]*Job) error
 }
+
+// logError is a failure to get answers from the log, as opposed to one of this machine.
+type logError struct{ error }
+
+func (e logError) Unwrap() error { return e.error }
 
 // Jobs returns the work in a source.
 func Jobs(source *input.Source) []*Job {
@@ -121,10 +138,14 @@ func (in *Ingester) register(ctx context.Context, batch []*Job) (done []*Job, er
 	var statements []*statement.Statement
 	for _, job := range batch {
 		if job.Err == nil {
+			job.sent = true
 			sent, statements = append(sent, job), append(statements, job.Statement)
 		}
 	}
 	results, err := in.Client.RegisterAll(ctx, statements)
+	if err != nil {
+		err = logError{err}
+	}
 	for i, result := range results {
 		job := sent[i]
 		if job.Statement, job.Err = result.Statement, result.Err; result.Inclusion != nil {
@@ -145,6 +166,7 @@ func (in *Ingester) save(batch []*Job) (err error) {
 	err = in.Report(batch)
 	for _, job := range batch {
 		job.Statement = nil // the caller keeps the jobs, and need not keep these
+		job.answered = true
 	}
 	return err
 }

@@ -14,8 +14,8 @@ import (
 // extensions are those of the files that are read from a folder.
 var extensions = []string{".cose", ".cbor", ".json", ".jsonl", ".ndjson"}
 
-// ownState matches the hidden files that logctl keeps beside its receipts.
-var ownState = regexp.MustCompile(`^\.(follow-[0-9a-f]{16}|[0-9a-f]{16}\.tmp)$`)
+// ownState matches the hidden files and folders that logctl keeps beside its receipts.
+var ownState = regexp.MustCompile(`^\.(follow(ing)?-[0-9a-f]{16}|[0-9a-f]{16}\.tmp)$`)
 
 // Skipped is something in a folder that was not read.
 type Skipped struct{ Path, Why string }

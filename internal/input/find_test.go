@@ -17,7 +17,7 @@ func TestFindReadsOrCountsEverything(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for _, path := range strings.Fields(`in/a.cose in/b.CBOR in/notes.txt in/.hidden.cose in/.git/c.json in/.follow-0123456789abcdef
 		in/sub/d.jsonl archive/e.cose outside.cose in/ledger/manifest.json in/ledger/index.sqlite3 in/ledger/stray.cose
-		in/ledger/segments/1.jsonl in/ledger/segments/2.jsonl in/ledger/segments/log-3.manifest.json in/ledger/segments/.archived/0.jsonl`) {
+		in/ledger/segments/1.jsonl in/ledger/segments/2.jsonl in/ledger/segments/log-3.manifest.json in/ledger/segments/.archived/0.jsonl in/ledger/segments/.archived/notes`) {
 		fixture.Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		fixture.Check(t, os.WriteFile(path, nil, 0o600))
 	}
@@ -38,11 +38,11 @@ func TestFindReadsOrCountsEverything(t *testing.T) {
 	for _, s := range found.Skipped {
 		skipped = append(skipped, s.Path)
 	}
-	want := strings.Fields("in/a.cose in/b.CBOR in/feb/e.cose in/gone.cose in/ledger/segments/1.jsonl+in/ledger/segments/2.jsonl in/linked.cose in/sub/d.jsonl")
+	want := strings.Fields("in/a.cose in/b.CBOR in/feb/e.cose in/gone.cose in/ledger/segments/.archived/0.jsonl+in/ledger/segments/1.jsonl+in/ledger/segments/2.jsonl in/linked.cose in/sub/d.jsonl")
 	if !slices.Equal(read, want) {
 		t.Errorf("read %q, want %q", read, want)
 	}
-	want = strings.Fields(`in/.git in/.hidden.cose in/gone in/ledger/stray.cose in/ledger/segments/.archived in/ledger/segments/3.jsonl
+	want = strings.Fields(`in/.git in/.hidden.cose in/gone in/ledger/stray.cose in/ledger/segments/3.jsonl in/ledger/segments/.archived/notes
 		in/notes.txt in/null.json in/pipe.cose in/self in/up`)
 	if !slices.Equal(skipped, want) {
 		t.Errorf("skipped %q, want %q", skipped, want)

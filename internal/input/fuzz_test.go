@@ -11,6 +11,7 @@ func FuzzSplit(f *testing.F) {
 	for _, seed := range []string{
 		"{\"a\":1}\r\n\r\n{\"b\":[2]}", "{\"a\":\n{\"b\":1}\n{\"c\"", "[\n {\"a\":1},\n {\"b\":2}\n]", `{"ledger":[{},{}]}`,
 		"{\"kind\":\"checkpoint_stamp\"}\n{}", "{},\n{}", "\xff{", "1 2 \"x\"", `[{"granted_scopes":[]}]`,
+		`{"a":"to{"capsule_id":"\"}","format_version":"4"}`,
 	} {
 		f.Add([]byte(seed))
 	}

@@ -15,13 +15,22 @@ import (
 // it holds capsules.
 var sdkState = regexp.MustCompile(`^(manifest\.json|capsule-emit-store\.json|lookup_config\.json|index\.sqlite3?(-wal|-shm|-journal)?|segments|checkpoints|payloads)$`)
 
+// archive is the folder, among the segments, to which the SDK moves closed ones.
+const archive = ".archived"
+
 // Segments returns, in order, the files of a ledger that capsule-emit keeps as
 // a folder, or nil if the folder is not one.
-func Segments(folder string) (segments Group) {
+func Segments(folder string) Group {
 	if !files.Exists(filepath.Join(folder, "manifest.json")) {
 		return nil
 	}
 	folder = filepath.Join(folder, "segments")
+	segments := append(segmentsIn(folder), segmentsIn(filepath.Join(folder, archive))...)
+	slices.SortStableFunc(segments, func(a, b string) int { return strings.Compare(filepath.Base(a), filepath.Base(b)) })
+	return segments
+}
+
+func segmentsIn(folder string) (segments Group) {
 	if !isFolder(folder) {
 		return nil
 	}
@@ -49,12 +58,15 @@ func (f *Found) addLedger(folder string, segments Group, entries []fs.DirEntry) 
 			f.skip(filepath.Join(folder, entry.Name()), why)
 		}
 	}
-	folder = filepath.Join(folder, "segments")
-	entries, _ = os.ReadDir(folder) // Segments has just read it
-	for _, entry := range entries {
-		path := filepath.Join(folder, entry.Name())
-		if _, isSegment := slices.BinarySearch(segments, path); !isSegment && !strings.HasSuffix(path, ".manifest.json") {
-			f.skip(path, why)
+	archived := filepath.Join(folder, "segments", archive)
+	for _, folder := range []string{filepath.Dir(archived), archived} {
+		entries, _ := os.ReadDir(folder)
+		for _, entry := range entries {
+			path := filepath.Join(folder, entry.Name())
+			wasRead := slices.Contains(segments, path) || path == archived && len(segmentsIn(path)) > 0
+			if !wasRead && !strings.HasSuffix(path, ".manifest.json") {
+				f.skip(path, why)
+			}
 		}
 	}
 }

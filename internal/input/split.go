@@ -41,11 +41,7 @@ func Split(file string, data []byte, line int) (items []Item) {
 		value, err := decoder.ReadValue()
 		end, reportAt := start+len(value), start
 		if err != nil {
-			// Pick up again at the next line that starts an object.
-			if end = len(data); bytes.Contains(data[start:], []byte("\n{")) {
-				end = start + bytes.Index(data[start:], []byte("\n{"))
-			}
-			end = start + len(bytes.TrimRight(data[start:end], whitespace))
+			end = start + len(bytes.TrimRight(data[start:start+damageLength(data[start:])], whitespace))
 			if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 				reportAt = min(start+int(syntax.ByteOffset), end-1)
 			}
