@@ -322,7 +322,7 @@ func TestEverythingWorksThroughPgBouncer(t *testing.T) {
 
 	// Back to schema 1, so that servers which start together have to migrate.
 	fixture.Check(t, fixture.SQL(postgres.URL, `ALTER TABLE heads DROP writer_schema; ALTER TABLE probe DROP writer_schema;
-		DELETE FROM goose_db_version WHERE version_id = 2`))
+		DROP TABLE unchained_heads; DELETE FROM goose_db_version WHERE version_id = 2`))
 	var servers []*server
 	for i := range 3 {
 		data := fmt.Sprint("server", i)

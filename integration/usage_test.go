@@ -49,7 +49,7 @@ COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
 "$function"
 echo -n "${COMPREPLY[*]}"`
 	for typed, want := range map[string]string{
-		"re": "register receipt", "policy ": "show enroll revoke apply", "register --fo": "--follow", "register --h": "--help",
+		"re": "register receipt", "policy ": "show enroll revoke apply restart-ledger", "register --fo": "--follow", "register --h": "--help",
 		"--json policy enroll --role a": "auditor admin", "keygen --alg ": "ed25519 es256", "register --out ": "", "verify --log-k": "--log-key",
 	} {
 		args := append([]string{"-c", script, "bash", "logctl"}, strings.Split(typed, " ")...)

@@ -142,6 +142,7 @@ func TestARestoredFolderRaisesTheAlertBeforeTheServerServes(t *testing.T) {
 	}
 	srv.kill()
 
+	sh.run(2, "logserver", "correct-clock", "--data=restored", "--since=2000-01-01T00:00:00Z", policy).says("disputes the log's history")
 	restored := sh.serve("restored", policy)
 	if !isDisputed(restored) {
 		t.Fatalf("the server is ready, with no alert:\n%s", restored.process)

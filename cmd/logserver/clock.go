@@ -12,7 +12,8 @@ import (
 )
 
 type correctClockCommand struct {
-	Since time.Time `placeholder:"TIME" help:"Dispute the heads that are dated at or after this RFC 3339 time (default: those that lie in the future)."`
+	Since         time.Time `placeholder:"TIME" help:"Dispute the heads that are dated at or after this RFC 3339 time (default: those that lie in the future)."`
+	WitnessPolicy string    `placeholder:"FILE" help:"The server's witnesses, which are asked before anything is signed."`
 }
 
 func (correctClockCommand) Help() string {
@@ -20,6 +21,12 @@ func (correctClockCommand) Help() string {
 }
 
 func (c correctClockCommand) Run(ctx context.Context, folder datadir.Folder) (err error) {
+	if c.WitnessPolicy != "" {
+		server := serveCommand{WitnessPolicy: c.WitnessPolicy}
+		if folder.Config.Witnesses, err = server.witnessPolicy(folder); err != nil {
+			return err
+		}
+	}
 	config, err := folder.Writer()
 	if err != nil {
 		return err
@@ -29,6 +36,9 @@ func (c correctClockCommand) Run(ctx context.Context, folder datadir.Folder) (er
 		return err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
+	if disputing := l.Witnesses().Disputing; len(disputing) > 0 {
+		return fmt.Errorf("witness %s disputes the log's history, so nothing was signed; see docs/auditing.md", disputing[0])
+	}
 	dispute, err := register.New(l).CorrectClock(ctx, config.Signer, c.Since)
 	if errors.Is(err, register.ErrClockRight) {
 		return fmt.Errorf("%w: the newest is dated %s, and this clock says %s; --since disputes earlier ones",

@@ -153,7 +153,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys
 def _parse(line: bytes) -> Entry:
     try:
         entry = _DECODER.decode(line.decode())
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise ValueError("not strict JSON") from None
     if not isinstance(entry, dict):
         raise ValueError("not a JSON object")
