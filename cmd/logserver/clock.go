@@ -36,8 +36,8 @@ func (c correctClockCommand) Run(ctx context.Context, folder datadir.Folder) (er
 		return err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
-	if disputing := l.Witnesses().Disputing; len(disputing) > 0 {
-		return fmt.Errorf("witness %s disputes the log's history, so nothing was signed; see docs/auditing.md", disputing[0])
+	if state := l.Witnesses(); state != nil && len(state.Disputing) > 0 {
+		return fmt.Errorf("witness %s disputes the log's history, so nothing was signed; see docs/auditing.md", state.Disputing[0])
 	}
 	dispute, err := register.New(l).CorrectClock(ctx, config.Signer, c.Since)
 	if errors.Is(err, register.ErrClockRight) {
