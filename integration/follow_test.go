@@ -210,3 +210,28 @@ func TestATornLineSwallowsNoCapsule(t *testing.T) {
 		t.Errorf("verify passed %v", passed)
 	}
 }
+
+func TestAQueueIsNotStrandedByAMove(t *testing.T) {
+	t.Parallel()
+	s := newShell(t).serve("data")
+	s.agent()
+	s.kill()
+	follow := func(out, ledger string) following {
+		return following{s.start("logctl", "register", "--key", "agent.jwk", "--retry-for", "0s", "--out", out, "--follow", ledger), t}
+	}
+	s.write("a/l.jsonl", nil)
+	appendCapsules(s, "a/l.jsonl", fixture.Capsule("queued"))
+	f := follow("a/out", "a/l.jsonl")
+	f.await("trying again")
+	f.end(2)
+	s.restart()
+	fixture.Check(t, os.Rename(s.path("a"), s.path("b")))
+
+	f = follow("b/out", "b/another.jsonl")
+	f.await("waiting for it")
+	f.end(2, "holds unregistered capsules")
+	size := s.size()
+	f = follow("b/out", "b/l.jsonl")
+	eventually(t, "the capsule to be logged", func() bool { return s.size() > size })
+	f.end(0)
+}

@@ -1,11 +1,11 @@
 package ingest
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,6 +24,8 @@ const (
 	pollInterval = 200 * time.Millisecond
 	// stopGrace is how long a follower that is told to stop may take to finish.
 	stopGrace = 3 * time.Second
+	// statePrefix starts the name of each followed path's folder in Out.
+	statePrefix = ".following-"
 )
 
 // Follower registers ledgers and memory chains as they are written.
@@ -68,6 +70,9 @@ func (f *Follower) Follow(ctx context.Context, paths []string) error {
 		defer s.close()
 		sources, names = append(sources, s), append(names, name)
 	}
+	for _, fault := range f.strandedQueues(names) {
+		f.Warn("%s", fault)
+	}
 
 	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -80,7 +85,10 @@ func (f *Follower) Follow(ctx context.Context, paths []string) error {
 	if errors.Is(err, context.Canceled) {
 		err = nil // unfinished says what that left undone
 	}
-	return cmp.Or(err, f.unfinished(sources))
+	if err != nil {
+		return err
+	}
+	return unfinished(sources, f.strandedQueues(names))
 }
 
 // read polls the sources until it is told to stop, and then once more. It
@@ -112,10 +120,13 @@ func read(ctx context.Context, stop <-chan struct{}, sources []*source, polled c
 }
 
 // unfinished says what has not reached the log, apart from refusals.
-func (f *Follower) unfinished(sources []*source) error {
-	var faults []string
+func unfinished(sources []*source, faults []string) error {
 	for _, s := range sources {
 		faults = append(faults, s.tail.faults()...)
+		s.tail.Lost = nil
+		if err := s.tail.save(); err != nil {
+			faults = append(faults, err.Error())
+		}
 		if s.tail.interrupted || s.queue.hasWaiting() || s.chains.hasWaiting() {
 			faults = append(faults, s.tail.path+" is not all registered yet, so run the same command again")
 		}
@@ -126,15 +137,44 @@ func (f *Follower) unfinished(sources []*source) error {
 	return errors.New(strings.Join(faults, "; "))
 }
 
-// stateName tells apart the ledgers and the logs that share one Out.
+// stateName tells apart the ledgers and the logs that share one Out. It stays
+// the same when a ledger and Out move together.
 func (f *Follower) stateName(path string) (string, error) {
-	absolute, err := filepath.Abs(path)
-	digest := sha256.Sum256([]byte(absolute + "\n" + f.Client.Key.String()))
-	return fmt.Sprintf("%x", digest[:8]), err
+	ledger, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	out, err := filepath.Abs(string(f.Out))
+	if relative, otherDrive := filepath.Rel(out, ledger); otherDrive == nil {
+		ledger = relative
+	}
+	return statePrefix + f.hashWithLog(ledger), err
+}
+
+func (f *Follower) hashWithLog(path string) string {
+	digest := sha256.Sum256([]byte(path + "\n" + f.Client.Key.String()))
+	return fmt.Sprintf("%x", digest[:8])
+}
+
+// strandedQueues names the capsules in Out that were queued for another path or log, and that nobody is sending.
+func (f *Follower) strandedQueues(own []string) (faults []string) {
+	names, _ := fs.Glob(os.DirFS(string(f.Out)), statePrefix+"*") // the pattern is valid
+	for _, name := range names {
+		folder := filepath.Join(string(f.Out), name)
+		if q, _ := openQueue(folder); slices.Contains(own, name) || !q.hasWaiting() {
+			continue
+		}
+		lock := flock.New(filepath.Join(folder, "lock"))
+		if free, _ := lock.TryLock(); free {
+			_ = lock.Unlock()
+			faults = append(faults, folder+" holds unregistered capsules from a follower of another path or log; run that one again, or delete its *.queued files")
+		}
+	}
+	return faults
 }
 
 func (f *Follower) open(path, name string) (s *source, err error) {
-	folder := filepath.Join(string(f.Out), ".following-"+name)
+	folder := filepath.Join(string(f.Out), name)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return nil, err
 	}
@@ -142,18 +182,20 @@ func (f *Follower) open(path, name string) (s *source, err error) {
 		return nil, err
 	}
 	lock := flock.New(filepath.Join(folder, "lock"))
-	locked, err := lock.TryLock()
-	if err != nil {
-		return nil, err
-	}
-	if !locked {
+	// Another follower holds it for a moment when it looks for stranded queues.
+	moment, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if _, err := lock.TryLockContext(moment, 10*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("another process is following %s into %s", path, f.Out)
+	} else if err != nil {
+		return nil, err
 	}
 	s = &source{lock: lock, chains: openChains(folder)}
 	s.queue, err = openQueue(folder)
 	if err == nil {
 		s.tail = &tail{path: path, folder: folder, take: s.take, warn: f.Warn}
-		err = s.tail.load(filepath.Join(string(f.Out), ".follow-"+name))
+		absolute, _ := filepath.Abs(path) // stateName has done the same
+		err = s.tail.load(filepath.Join(string(f.Out), ".follow-"+f.hashWithLog(absolute)))
 	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Unlock())

@@ -97,14 +97,17 @@ func (t *tail) list() (list, earlier []*ledgerFile, err error) {
 	return append(list, current...), earlier, nil
 }
 
-// rotations returns the files that have the ledger's name with a number or a
-// date after it, or a name like one under which it has been found.
+// isRotation reports whether a name is the ledger's with a number or a date after it.
+func (t *tail) isRotation(name string) bool {
+	suffix, ok := strings.CutPrefix(packedSuffix.ReplaceAllString(name, ""), filepath.Base(t.path))
+	return ok && rotationSuffix.MatchString(suffix)
+}
+
+// rotations returns the files that have a rotation's name, or one like a name
+// under which the ledger has been found.
 func (t *tail) rotations() (found []*ledgerFile) {
-	home, base := filepath.Split(filepath.Clean(t.path))
-	found = regularFiles(home, func(name string) bool {
-		suffix, ok := strings.CutPrefix(packedSuffix.ReplaceAllString(name, ""), base)
-		return ok && rotationSuffix.MatchString(suffix)
-	})
+	home := filepath.Dir(filepath.Clean(t.path))
+	found = regularFiles(home, t.isRotation)
 	for _, known := range t.Shapes {
 		folder, pattern := filepath.Split(known)
 		found = append(found, regularFiles(filepath.Join(home, folder), func(name string) bool { return t.shape(name) == pattern })...)
@@ -133,10 +136,8 @@ func regularFiles(folder string, wanted func(name string) bool) (found []*ledger
 	return found
 }
 
-// search looks for the file that a position belongs to under any name, beside
-// the ledger and one folder down. If it finds it, list has it from then on,
-// with the others of its series.
-func (t *tail) search(at *position) (found bool) {
+// nearFolders returns the ledger's folder, and then those just below it.
+func (t *tail) nearFolders() []string {
 	home := filepath.Dir(filepath.Clean(t.path))
 	folders := []string{home}
 	entries, _ := os.ReadDir(home)
@@ -149,30 +150,60 @@ func (t *tail) search(at *position) (found bool) {
 			folders = append(folders, folder)
 		}
 	}
-	for _, folder := range folders {
+	return folders
+}
+
+// search looks for the file that a position belongs to under any name, in the
+// near folders. If it finds it, list has it from then on, with the others of its series.
+func (t *tail) search(at *position) (found bool) {
+	for _, folder := range t.nearFolders() {
 		for _, f := range regularFiles(folder, func(name string) bool { return filepath.Ext(name) != ".cose" }) {
-			if f.info.ModTime().Before(at.Newest.Modified.Add(-timeSlack)) {
-				continue
-			}
-			err := f.open([]*position{at}, t.folder)
-			f.close()
-			if err == nil && f.at == at && !f.stale {
-				return t.adopt(home, f)
+			if !f.info.ModTime().Before(at.Newest.Modified.Add(-timeSlack)) && t.continues(f, at) {
+				return t.adopt(f)
 			}
 		}
 	}
 	return false
 }
 
+// continues reports whether a file is the one that a position belongs to.
+func (t *tail) continues(f *ledgerFile, at *position) bool {
+	if at.Offset == 0 { // there was no content to know it by
+		return at.Newest.Inode != 0 && inode(f.info) == at.Newest.Inode
+	}
+	err := f.open([]*position{at}, t.folder)
+	f.close()
+	return err == nil && f.at == at && !f.stale
+}
+
+// learnFolders finds the folders that rotations are moved to, by their names
+// alone. A start needs that, since the ledger may have had no content when it was
+// last seen. A folder with a file of the ledger's own name is another agent's.
+func (t *tail) learnFolders() {
+	for _, folder := range t.nearFolders()[1:] {
+		if files.Exists(filepath.Join(folder, filepath.Base(t.path))) {
+			continue
+		}
+		for _, f := range regularFiles(folder, t.isRotation) {
+			t.learnShape(f)
+		}
+	}
+}
+
 // adopt reports whether list will now have more than before.
-func (t *tail) adopt(home string, f *ledgerFile) (news bool) {
+func (t *tail) adopt(f *ledgerFile) (news bool) {
 	if modified := f.info.ModTime(); modified.Before(t.Since) {
 		t.Since, news = modified, true
 	}
-	folder, err := filepath.Rel(home, filepath.Dir(f.path))
-	known := filepath.Join(folder, t.shape(filepath.Base(f.path)))
-	if err == nil && !slices.ContainsFunc(t.rotations(), f.sameAs) && !slices.Contains(t.Shapes, known) {
-		t.Shapes, news = append(t.Shapes, known), true
+	return !slices.ContainsFunc(t.rotations(), f.sameAs) && t.learnShape(f) || news
+}
+
+func (t *tail) learnShape(f *ledgerFile) (news bool) {
+	folder, err := filepath.Rel(filepath.Dir(filepath.Clean(t.path)), filepath.Dir(f.path))
+	shape := filepath.Join(folder, t.shape(filepath.Base(f.path)))
+	if err != nil || slices.Contains(t.Shapes, shape) {
+		return false
 	}
-	return news
+	t.Shapes = append(t.Shapes, shape)
+	return true
 }

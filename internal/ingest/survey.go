@@ -14,6 +14,9 @@ const failurePause = 10 * time.Second
 
 // survey finds the position of each file, and notices if the newest one is gone.
 func (t *tail) survey() (list []*ledgerFile, unreadable []string, err error) {
+	if !t.started {
+		t.learnFolders()
+	}
 	listed, earlier, err := t.list()
 	if err != nil {
 		return nil, nil, err
@@ -23,7 +26,8 @@ func (t *tail) survey() (list []*ledgerFile, unreadable []string, err error) {
 	}
 	newest := t.newest()
 	hasName := func(f *ledgerFile) bool { return f.at == newest && !f.stale && f.role != unlinked }
-	if newest != nil && newest.Offset > 0 && !slices.ContainsFunc(list, hasName) && t.search(newest) {
+	astray := newest != nil && (newest.Offset > 0 && !slices.ContainsFunc(list, hasName) || newest.Offset == 0 && isGone(newest, list))
+	if astray && t.search(newest) {
 		closeAll(list)
 		return t.survey()
 	}

@@ -38,7 +38,6 @@ type tail struct {
 	held []*os.File
 
 	unreadable       []string
-	lost             []string
 	lostWhileStopped bool
 	interrupted      bool
 }
@@ -171,11 +170,11 @@ func (t *tail) remember(list []*ledgerFile) {
 
 // lose tells of a loss now, and again when the follower stops.
 func (t *tail) lose(what string) {
-	if slices.Contains(t.lost, what) {
+	if slices.Contains(t.Lost, what) {
 		return
 	}
 	t.warn("%s", what)
-	t.lost = append(t.lost, what)
+	t.Lost = append(t.Lost, what)
 	if !t.started {
 		t.lostWhileStopped = true
 	}
@@ -191,7 +190,7 @@ func (t *tail) setUnreadable(faults []string) {
 }
 
 // faults says what may be missing from the log.
-func (t *tail) faults() []string { return slices.Concat(t.lost, t.unreadable) }
+func (t *tail) faults() []string { return slices.Concat(t.Lost, t.unreadable) }
 
 func (t *tail) close() {
 	for _, file := range t.held {

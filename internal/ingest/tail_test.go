@@ -309,3 +309,39 @@ func TestTheFirstReleasesPositionResumes(t *testing.T) {
 	b.poll()
 	b.wantAll()
 }
+
+func TestALedgerThatWasLastSeenWithoutContent(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct{ before, rotate string }{
+		"absent, then moved below":       {`true`, `mkdir old; mv l.jsonl old/l.jsonl.1`},
+		"empty, then moved below":        {`: > l.jsonl`, `mkdir old; mv l.jsonl old/l.jsonl.1`},
+		"empty, then copied below":       {`: > l.jsonl`, `mkdir old; gzip < l.jsonl > old/l.jsonl.1.gz; : > l.jsonl`},
+		"empty, then given another name": {`: > l.jsonl`, `mv l.jsonl archive.jsonl`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := newBench(t, "l.jsonl")
+			b.sh(test.before, 0)
+			b.poll()
+			b.stop()
+			b.write("l.jsonl")
+			b.sh(test.rotate+`; mkdir other; echo '{"another":"agent"}' | tee other/l.jsonl > other/l.jsonl.1`, 0)
+			b.write("l.jsonl")
+			b.poll()
+			b.wantAll()
+		})
+	}
+}
+
+func TestAKillDoesNotHideALoss(t *testing.T) {
+	t.Parallel()
+	b := newBench(t, "l.jsonl")
+	b.write("l.jsonl")
+	b.poll()
+	b.sh(`: > l.jsonl`, 0)
+	b.poll()
+	b.stop()
+	if b.poll(); len(b.tail.faults()) != 1 || len(b.warnings) != 2 {
+		t.Errorf("after a restart the faults are %q, and the warnings %q", b.tail.faults(), b.warnings)
+	}
+}

@@ -22,6 +22,8 @@ type tailState struct {
 	Positions []*position `json:"positions"`
 	// Shapes are the names under which rotations have been found, from the ledger's folder.
 	Shapes []string `json:"shapes,omitempty"`
+	// Lost stays until a follower has ended with it, so that a kill does not hide it.
+	Lost []string `json:"lost,omitempty"`
 }
 
 func (s *tailState) newest() *position {
@@ -55,6 +57,10 @@ func (t *tail) load(oldFile string) error {
 	if json.Unmarshal(data, &t.tailState, anyName) != nil || slices.ContainsFunc(t.Positions, isDamaged) {
 		t.tailState, t.firstStart = tailState{Since: info.ModTime()}, true
 		t.lose(fmt.Sprintf("%s is damaged, so capsules in files that %s has been rotated to may be missing from the log", t.stateFile(), t.path))
+		return nil
+	}
+	for _, what := range t.Lost {
+		t.warn("%s", what)
 	}
 	for _, p := range t.Positions {
 		p.rewind = p.Memory
