@@ -1,10 +1,14 @@
 package integration
 
 import (
+	"bufio"
 	"fmt"
+	"net"
+	"net/http"
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/capsulelog/capsulelog/integration/hogs"
 	"github.com/capsulelog/capsulelog/internal/files"
@@ -62,4 +66,32 @@ func serveAmongHogs(t *testing.T, database string) {
 		return nil
 	})
 	check("a change of the policy", err)
+}
+
+// The strangers' bodies are of the batch's size, and move while it pauses.
+func TestASlowBatchOutlastsStrangersUploads(t *testing.T) {
+	srv := newShell(t).serve("data")
+	agent := srv.agent()
+	var batch []byte
+	for _, doc := range capsules("slow", 50) {
+		batch = append(batch, testlog.Sign(agent, doc.With("note", strings.Repeat("x", 80_000))).Encode()...)
+	}
+	begin := func(start []byte) net.Conn {
+		conn := fixture.Must(new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(srv.url, "http://")))
+		t.Cleanup(func() { conn.Close() })
+		_, _ = fmt.Fprintf(conn, "POST /v1/batch HTTP/1.1\r\nHost: log\r\nContent-Length: %d\r\n\r\n%s", len(batch), start) // it may be cut off
+		return conn
+	}
+	honest := begin(batch[:len(batch)/4])
+	time.Sleep(200 * time.Millisecond)
+	for range 20 {
+		begin(make([]byte, len(batch)-1))
+	}
+	_, _ = honest.Write(batch[len(batch)/4:]) // the answer tells
+	response, err := http.ReadResponse(bufio.NewReader(honest), nil)
+	fixture.Check(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		t.Errorf("the batch got %s", response.Status)
+	}
 }

@@ -29,6 +29,13 @@ func check(ctx context.Context, db sqldb.Reader, key *receipts.LogKey) (receipts
 	if err != nil {
 		return receipts.Tree{}, err
 	}
+	cosigned, err := readWitnessed(ctx, db, "")
+	if err != nil {
+		return receipts.Tree{}, err
+	}
+	if _, invalid := key.OpenCheckpoint(cosigned); cosigned != nil && invalid != nil {
+		return receipts.Tree{}, errWitnessedRow
+	}
 	if err := checkHeads(ctx, db, latest.Size); err != nil {
 		return receipts.Tree{}, err
 	}

@@ -68,6 +68,37 @@ func TestCheckFindsMissingRows(t *testing.T) {
 	})
 }
 
+func TestNoLaterHeadStandsInForALostOne(t *testing.T) {
+	t.Parallel()
+	config := newConfig(t, filepath.Join(t.TempDir(), "log.db"))
+	l, stop := openLog(t, config)
+	for _, size := range []int{1, 5, 9, 10} {
+		commitUpTo(t, l, size)
+	}
+	tamper(t, l, "DELETE FROM heads WHERE size = 5")
+	stop()
+	l, _ = openLog(t, config)
+	fixture.Must(l.Snapshot().FirstHead(t.Context(), 5))
+	_, one := l.Snapshot().FirstHead(t.Context(), 4)
+	_, several := l.Snapshot().FirstHeads(t.Context(), 0, 10)
+	for _, err := range []error{one, several} {
+		if !errors.Is(err, sqldb.ErrCorrupt) || !strings.Contains(err.Error(), "size 5") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestCheckFindsADamagedCosignedCheckpoint(t *testing.T) {
+	t.Parallel()
+	config := newConfig(t, filepath.Join(t.TempDir(), "log.db"))
+	l, _ := openLog(t, config)
+	commitUpTo(t, l, 1)
+	tamper(t, l, "INSERT INTO witnessed VALUES (1, zeroblob(200))")
+	if _, err := Check(t.Context(), config.Database, config.Key); !errors.Is(err, errWitnessedRow) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestCheckPassesWhileTheLogGrows(t *testing.T) {
 	t.Parallel()
 	fixture.EachDatabase(t, func(t *testing.T, database string) {

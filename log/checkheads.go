@@ -8,7 +8,6 @@ import (
 
 	"github.com/capsulelog/capsulelog/log/index"
 	"github.com/capsulelog/capsulelog/log/sqldb"
-	"github.com/capsulelog/capsulelog/receipts"
 )
 
 // A head of schema 1 is unchained: it does not sign the size of the one before.
@@ -28,11 +27,11 @@ func eachHead(ctx context.Context, db sqldb.Reader, size uint64, visit func(head
 			return err
 		}
 		for _, head := range heads {
-			header, err := receipts.Parse(head.InclusionReceipt(0, nil))
+			signed, err := head.previousSize()
 			if err != nil {
-				return fmt.Errorf("%w: the head of size %d: %w", sqldb.ErrCorrupt, head.Size, err)
+				return err
 			}
-			if err := visit(head, before, header.PreviousSize); err != nil {
+			if err := visit(head, before, signed); err != nil {
 				return err
 			}
 			before = head.Size

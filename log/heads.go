@@ -25,6 +25,27 @@ func (h *Head) checkSignature(key *receipts.LogKey) error {
 	return nil
 }
 
+// previousSize returns the size of the head before, or nil if this one does not sign it.
+func (h *Head) previousSize() (*uint64, error) {
+	header, err := receipts.Parse(h.InclusionReceipt(0, nil))
+	if err != nil {
+		return nil, fmt.Errorf("%w: the head of size %d: %w", sqldb.ErrCorrupt, h.Size, err)
+	}
+	return header.PreviousSize, nil
+}
+
+// checkFirstFor keeps a head from standing in for a lost one, which would change an entry's time.
+func (h *Head) checkFirstFor(position uint64) error {
+	if h.Size == position+1 {
+		return nil
+	}
+	previous, err := h.previousSize()
+	if previous != nil && *previous > position {
+		return missingHead(*previous)
+	}
+	return err
+}
+
 // FirstHead returns the first head that covers a position. Its time is the
 // entry's, and it gives the entry's first receipt.
 func (s *Snapshot) FirstHead(ctx context.Context, position uint64) (*Head, error) {
@@ -40,6 +61,9 @@ func (s *Snapshot) FirstHead(ctx context.Context, position uint64) (*Head, error
 		return nil, err
 	} else if len(heads) == 0 || heads[0].Size > s.Size {
 		return nil, fmt.Errorf("%w: no head covers entry %d", sqldb.ErrCorrupt, position)
+	}
+	if err := heads[0].checkFirstFor(position); err != nil {
+		return nil, err
 	}
 	s.log.heads.add(position, heads[0])
 	return heads[0], nil
@@ -108,6 +132,9 @@ func firstHeads(ctx context.Context, db sqldb.Reader, from, to uint64) ([]*Head,
 	}
 	first := make([]*Head, 0, to-from)
 	for _, head := range heads {
+		if err := head.checkFirstFor(from + uint64(len(first))); err != nil {
+			return nil, err
+		}
 		for from+uint64(len(first)) < min(head.Size, to) {
 			first = append(first, head)
 		}

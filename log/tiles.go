@@ -97,7 +97,7 @@ func readHashes(ctx context.Context, db sqldb.Reader, level, from, to uint64) (h
 		return err
 	}, query, int64(from), int64(to))
 	if err == nil && uint64(len(hashes)) != want {
-		err = fmt.Errorf("%w: hashes are missing at level %d", sqldb.ErrCorrupt, level)
+		err = fmt.Errorf("%w: hashes are missing at level %d; `logserver check` names the row", sqldb.ErrCorrupt, level)
 	}
 	return hashes, err
 }

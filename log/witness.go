@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 
 	"github.com/capsulelog/capsulelog/log/sqldb"
 )
@@ -80,6 +81,8 @@ func (l *Log) startWitnessing(ctx, running context.Context) error {
 	return nil
 }
 
+var errWitnessedRow = fmt.Errorf("%w: the row in the table witnessed; delete it, and a writing server asks the witnesses again", sqldb.ErrCorrupt)
+
 // storeWitnessed keeps a cosigned checkpoint, together with the cosignatures
 // that are stored for the same head already.
 func (l *Log) storeWitnessed(ctx context.Context, head *Head, cosigned []byte) error {
@@ -127,6 +130,9 @@ func (l *Log) loadWitnessed(ctx context.Context) error {
 		return err
 	}
 	tree, invalid := l.config.Key.OpenCheckpoint(checkpoint)
+	if invalid != nil && l.config.Signer == nil {
+		return errWitnessedRow
+	}
 	if invalid != nil || !l.config.Witnesses.Satisfied(checkpoint) {
 		return nil //nolint:nilerr // the next cosigning replaces it
 	}

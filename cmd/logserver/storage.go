@@ -74,7 +74,9 @@ func (c moveCommand) Run(ctx context.Context, folder datadir.Folder) error {
 		return fmt.Errorf("%s exists already", retired)
 	}
 	tree, err := log.Copy(ctx, config, c.To)
-	if err != nil {
+	if errors.Is(err, sqldb.ErrCorrupt) {
+		return fmt.Errorf("nothing was moved: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("%w; if the copy was made, both now exist, so run this again before you serve either", err)
 	} else if err := errors.Join(os.Rename(source, retired), files.SyncDir(filepath.Dir(source))); err != nil {
 		return fmt.Errorf("the log was copied, but never serve %s again: %w", source, err)

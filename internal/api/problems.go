@@ -45,7 +45,9 @@ func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) *wire.P
 		w.Header().Set("Connection", "close")
 	}
 	w.Header().Set("Cache-Control", "no-store")
-	s.metrics.errors.WithLabelValues(r.Pattern, strconv.Itoa(p.Status)).Inc()
+	if clientLeft := errors.Is(err, context.Canceled); !clientLeft {
+		s.metrics.errors.WithLabelValues(r.Pattern, strconv.Itoa(p.Status)).Inc()
+	}
 	return p
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/capsulelog/capsulelog/internal/fair"
 	"github.com/capsulelog/capsulelog/internal/strictcbor"
 	"github.com/capsulelog/capsulelog/register"
+	"github.com/capsulelog/capsulelog/verify/statement"
 	"github.com/capsulelog/capsulelog/wire"
 )
 
@@ -43,6 +44,9 @@ func (s *Server) withStatements(limit int, receive receiver, answer answerer) ha
 func (s *Server) awaitTurn(w http.ResponseWriter, r *http.Request, limit int, receive receiver) (batch *register.Batch, endTurn func(), err error) {
 	ctx, upload := s.limits.startUpload(w, r)
 	defer func() { err = upload.end(err) }()
+	if limit > statement.MaxSize {
+		upload.identify = func(start []byte) bool { return s.identify(ctx, upload, start, receive) }
+	}
 	body, err := upload.read(r, limit)
 	if err != nil {
 		return nil, nil, err
@@ -59,6 +63,20 @@ func (s *Server) awaitTurn(w http.ResponseWriter, r *http.Request, limit int, re
 		return nil, nil, err
 	}
 	return batch, endTurn, nil
+}
+
+// identify gives a batch to its sender as soon as its first statement has arrived,
+// so that the rest of it need not compete with strangers' uploads.
+func (s *Server) identify(ctx context.Context, u upload, start []byte, receive receiver) (done bool) {
+	first, _, err := strictcbor.Next(start)
+	if err != nil {
+		return len(start) > statement.MaxSize
+	}
+	batch, err := s.screen(ctx, first, receive)
+	if err == nil {
+		u.BelongsTo(batch.Sender)
+	}
+	return err == nil
 }
 
 // screen bounds the work that is done before a sender is known.

@@ -33,6 +33,8 @@ type upload struct {
 	*fair.Hold
 	w      http.ResponseWriter
 	cancel context.CancelFunc
+	// identify, if set, is shown the start of a large body, and reports whether that was enough to place it.
+	identify func(start []byte) bool
 }
 
 // sizeClass is the party of an upload until its sender is known. Bodies of about
@@ -48,7 +50,7 @@ func (l *limits) startUpload(w http.ResponseWriter, r *http.Request) (context.Co
 		cancel()
 		_ = http.NewResponseController(w).SetReadDeadline(longAgo) // fails only if the client has gone
 	})
-	return ctx, upload{hold, w, cancel}
+	return ctx, upload{Hold: hold, w: w, cancel: cancel}
 }
 
 // end leaves the room, and returns the error to answer with in place of err.
@@ -97,7 +99,13 @@ func (u upload) readRest(start []byte, body io.Reader, limit int) ([]byte, error
 		}
 	}()
 	parts, size := [][]byte{start}, len(start)
-	for {
+	for nextLook := 0; ; {
+		// At doubling sizes, so that the copies add up to little.
+		if u.identify != nil && size >= nextLook {
+			if nextLook = 2 * size; u.identify(bytes.Join(parts, nil)) {
+				u.identify = nil
+			}
+		}
 		if !u.Resize(size + len(chunk{})) {
 			return nil, fair.ErrBusy
 		}

@@ -110,6 +110,18 @@ func TestAFullRoomEvictsWhatStalls(t *testing.T) {
 	})
 }
 
+func TestFastClientsDoNotPushOutASlowOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := &guests{Room: NewRoom(1000)}
+		g.enter("tenant", "slow", 100)
+		time.Sleep(400 * time.Millisecond)
+		g.enter(Strangers, "fast", 900)
+		if g.enter(Strangers, "next", 100); !slices.Equal(g.evicted, []string{"fast"}) {
+			t.Errorf("evicted %q", g.evicted)
+		}
+	})
+}
+
 func TestTryResizeSparesWhatStalledOnlyJustNow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := &guests{Room: NewRoom(10)}

@@ -9,8 +9,8 @@ import (
 // Room bounds the memory that is held while the server waits for clients.
 //
 // A client decides how long that takes, so refusing newcomers would let it keep
-// them out. Instead a full room evicts what makes no progress. To displace a
-// transfer that is moving, a client must keep the whole room moving faster.
+// them out. Instead a full room evicts what makes no progress, or else from
+// the party that holds most.
 type Room struct {
 	// mu guards the room, its occupants and its holds.
 	mu        sync.Mutex
@@ -40,6 +40,10 @@ type Hold struct {
 // A transfer makes progress each time that it moves this fraction of what it
 // holds. A trickle of bytes must not keep megabytes.
 const progressStep = 16
+
+// slowLink is added to every stall. Among transfers that all move, it leaves the
+// choice to what their parties hold, so a fast client cannot push out a slow one.
+const slowLink = time.Second
 
 // NewRoom returns a room for capacity bytes.
 func NewRoom(capacity int) *Room { return &Room{free: capacity, occupants: map[Party]*occupant{}} }
@@ -76,8 +80,8 @@ func (h *Hold) resize(size int, stalledFor time.Duration) (evicted []*Hold, ok b
 		return nil, false
 	}
 	for size-h.size > r.free {
-		victim := r.victim()
-		if victim == nil || time.Since(victim.since) < stalledFor {
+		victim := r.victim(stalledFor)
+		if victim == nil {
 			return evicted, false
 		}
 		victim.set(victim.party, 0)
@@ -99,14 +103,15 @@ func (h *Hold) resize(size int, stalledFor time.Duration) (evicted []*Hold, ok b
 	return evicted, true
 }
 
-// victim returns the stalest hold of one party. What the party holds and how long
-// that hold has stalled count alike, so neither a small transfer nor a moving one
-// goes while a large, stalled one stays.
-func (r *Room) victim() (victim *Hold) {
+// victim returns the stalest hold of one party, if it has stalled for some time.
+// What the party holds and how long that hold has stalled both count, so neither
+// a small transfer nor a moving one goes while a large, stalled one stays.
+func (r *Room) victim(stalledFor time.Duration) (victim *Hold) {
 	now, worst := time.Now(), -1.0
 	for _, o := range r.occupants {
 		stalest := o.holds.Front().Value.(*Hold)
-		if waste := float64(o.held) * float64(now.Sub(stalest.since)+1); waste > worst {
+		stalled := now.Sub(stalest.since)
+		if waste := float64(o.held) * float64(stalled+slowLink); stalled >= stalledFor && waste > worst {
 			victim, worst = stalest, waste
 		}
 	}
