@@ -66,7 +66,7 @@ func (k *checker) structure() {
 	switch {
 	case !version.Is(jcs.String), version.Text == "2" && !k.Format4:
 	case version.Text != "4":
-		f.Fail("1", "unsupported_format_version", `format_version %.20q is not supported: want "4", or "2" with no canonicalization_id`, version.Text)
+		f.Fail("1", "unsupported_format_version", `format_version %.20q is not supported: want "4", or "2" with canonicalization_id "jcs-n" or none`, version.Text)
 	case scheme == nil:
 		f.Fail("1", "canonicalization_id_missing", `format 4 requires canonicalization_id "jcs"`)
 	case !scheme.Is(jcs.String):
