@@ -37,6 +37,8 @@ func TestVerifyExitStatus(t *testing.T) {
 	s.Receipts = nil
 	sh.write("signed.cose", s.Encode())
 	sh.write("capsule.json", s.Capsule)
+	sh.write("unwrapped.cose", s.Capsule)
+	sh.ledger("ledger.jsonl", capsules("b", 2)...)
 	sh.write("agent.jwk", issuer.Signer.Public.JWK())
 	sh.write("secret.jwk", fixture.Must(issuer.Signer.PrivateJWK()))
 	sh.write("stranger.jwk", fixture.Key().Public.JWK())
@@ -54,7 +56,13 @@ func TestVerifyExitStatus(t *testing.T) {
 		{1, "--require anchored signed.cose", "requirement_not_met"},
 		{1, "--log-key log.vkey --require issuer logged.cose", "requirement_not_met"},
 		{1, "--log-key log.vkey signed.cose", "receipt_missing"},
-		{1, "--log-key log.vkey capsule.json", "receipt_missing"},
+		{0, "--log-key log.vkey capsule.json", "bare_json"},
+		{0, "--log-key log.vkey ledger.jsonl", "2 checked: 0 anchored"},
+		{0, "--log-key log.vkey capsule.json logged.cose", "1 checked: 1 anchored"},
+		{1, "--log-key log.vkey --require anchored ledger.jsonl", "2 failed"},
+		{1, "--log-key log.vkey --require receipt capsule.json", "requirement_not_met"},
+		{1, "--log-key log.vkey unwrapped.cose", "statement_malformed"},
+		{2, "--log-key log.vkey --receipt receipt.cose capsule.json", "bare JSON"},
 		{1, "--log-key stranger.jwk logged.cose", "receipt_invalid"},
 		{1, "--log-key log.vkey --trust stranger.jwk logged.cose", "key_untrusted"},
 		{1, "--log-key log.vkey --revoked revoked.txt logged.cose", "key_revoked"},

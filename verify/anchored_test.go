@@ -115,7 +115,15 @@ func TestNeverAnchored(t *testing.T) {
 	} {
 		wantRefusal(t, name, l.verifier().Statement(t.Context(), c.statement.Encode()), c.code)
 	}
-	wantRefusal(t, "bare JSON", l.verifier().Capsule(t.Context(), boasting.Sealed()), "receipt_missing")
+	bare := l.verifier().Capsule(t.Context(), boasting.Sealed())
+	if !bare.OK || claimsAnchored(bare) || bare.Checks[finding.Receipt] != verify.NotRun || !bare.Findings.Has("bare_json") {
+		t.Errorf("bare JSON: %+v", bare)
+	}
+	bare.Require("anchored")
+	wantRefusal(t, "bare JSON that must be anchored", bare, "requirement_not_met")
+	witnessed := l.verifier()
+	witnessed.Witnesses = new(witness.Policy)
+	wantRefusal(t, "bare JSON that must be witnessed", witnessed.Capsule(t.Context(), boasting.Sealed()), "quorum_not_met")
 
 	// These are sound statements, but show nothing about a capsule.
 	for name, s := range map[string]*statement.Statement{

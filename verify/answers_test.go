@@ -417,7 +417,7 @@ func TestNoAnswerIsDrawnFromAnAlteredFile(t *testing.T) {
 		}
 	}
 
-	want(t, "no receipt", v.Capsule(t.Context(), doc().Sealed()), finding.PB3, verify.NotRun, "capsule_in_doubt")
+	want(t, "no receipt", v.Parsed(t.Context(), testlog.Sign(f.agent, doc())), finding.PB3, verify.NotRun, "capsule_in_doubt")
 
 	// Signed afresh, it is not altered, but its borrowed receipt gives it away.
 	forged := testlog.Sign(f.agent, doc().With("epoch_id", "2"))

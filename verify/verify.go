@@ -25,7 +25,7 @@ import (
 // a check that lacks what it needs is reported as not run. It is safe for
 // concurrent use once it is set up.
 type Verifier struct {
-	// LogKeys are the logs to trust. With any, a missing receipt fails.
+	// LogKeys are the logs to trust. With any, a statement without a receipt fails.
 	LogKeys []*receipts.LogKey
 	// Witnesses is a quorum that must have cosigned each receipt's tree.
 	Witnesses Quorum
@@ -158,7 +158,10 @@ func (v *Verifier) bare(ctx context.Context, c *capsule.Capsule) *Report {
 	r.Altered = content.altered
 	r.add(content.Findings...)
 	if len(v.LogKeys) > 0 {
-		r.fail(finding.Receipt, "receipt_missing", "bare JSON has no receipt; verify the .cose file that registration wrote")
+		r.notRun(finding.Receipt, "bare_json", "bare JSON cannot hold a receipt; to see whether it was logged, verify the .cose file that registration wrote")
+	}
+	if v.Witnesses != nil {
+		r.fail(finding.Witnesses, "quorum_not_met", "bare JSON has no receipt for witnesses to cosign; verify the .cose file that registration wrote")
 	}
 	v.checkCapsule(ctx, r, v.Trust.now())
 	return r

@@ -139,6 +139,9 @@ func (c *verifyRun) verifyInput(ctx context.Context, read reader) ([]verifyLine,
 	for i, item := range source.Items {
 		values[i] = item.Data
 	}
+	if len(c.receipts) > 0 && (source.Kind == input.Capsule || source.Kind == input.Ledger) {
+		return nil, fmt.Errorf("%s is bare JSON, and --receipt can prove only a signed statement", first.File)
+	}
 	reports := make([]*verify.Report, 1)
 	switch source.Kind {
 	case input.Statement:
