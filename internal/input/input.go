@@ -106,8 +106,11 @@ func (g Group) Read() (*Source, error) {
 	}
 	if len(source.Items) == 0 {
 		return nil, fmt.Errorf("%s: there is no capsule or statement in it", g[0])
-	} else if source.Kind != Statement {
-		source.classify()
+	}
+	if source.Kind != Statement {
+		if err := source.classify(); err != nil {
+			return nil, err
+		}
 	}
 	if i := slices.IndexFunc(source.Items, func(item Item) bool { return len(item.Data) > maxItem }); i >= 0 {
 		return nil, errors.New(source.Items[i].String() + ": larger than the limit of 8 MiB")
@@ -116,7 +119,8 @@ func (g Group) Read() (*Source, error) {
 }
 
 // classify unwraps a list, and tells from the first value what the others are.
-func (s *Source) classify() {
+// It refuses the SDK's packages of capsules by name.
+func (s *Source) classify() error {
 	whole, isList := s.Items[0], false
 	if len(s.Items) == 1 {
 		var elements []Item
@@ -138,5 +142,8 @@ func (s *Source) classify() {
 		s.Kind = Trace
 	case len(s.Items) == 1 && verify.SniffEvidence(first):
 		s.Kind = Evidence
+	default:
+		return refusePackages(s.Items)
 	}
+	return nil
 }
