@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/hex"
 	"encoding/json/jsontext"
 	"fmt"
@@ -16,13 +17,14 @@ import (
 	"github.com/capsulelog/capsulelog/internal/input"
 	"github.com/capsulelog/capsulelog/internal/view"
 	"github.com/capsulelog/capsulelog/receipts"
+	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/jcs"
 	"github.com/capsulelog/capsulelog/verify/keys"
 	"github.com/capsulelog/capsulelog/verify/statement"
 )
 
 type inspectCommand struct {
-	Files []string `arg:"" sep:"none" name:"file" help:"Statements or receipts, or - for standard input."`
+	Files []string `arg:"" sep:"none" name:"file" help:"Statements, receipts or other COSE_Sign1 messages, or - for standard input."`
 }
 
 func (inspectCommand) Help() string { return "Example:\n\n  logctl inspect out/5f0c….cose" }
@@ -30,6 +32,7 @@ func (inspectCommand) Help() string { return "Example:\n\n  logctl inspect out/5
 type inspectedStatement struct {
 	File         string             `json:"file"`
 	EntryID      receipts.Hash      `json:"entry_id"`
+	OtherEntryID receipts.Hash      `json:"other_entry_id,omitzero"` // of a ledger checkpoint that was sent to POST /entries
 	ContentType  string             `json:"content_type"`
 	Algorithm    string             `json:"alg"`
 	KeyID        string             `json:"kid,omitempty"` // base64url
@@ -62,11 +65,11 @@ type inspectedProof struct {
 	Path  []string `json:"path"`
 }
 
-func (c inspectCommand) Run(g *globals) error {
+func (c inspectCommand) Run(ctx context.Context, g *globals) error {
 	for _, path := range c.Files {
 		data, err := input.ReadFile(path)
 		if err == nil {
-			err = inspect(g, path, data)
+			err = inspect(ctx, g, path, data)
 		}
 		if err != nil {
 			return err
@@ -75,28 +78,33 @@ func (c inspectCommand) Run(g *globals) error {
 	return nil
 }
 
-func inspect(g *globals, path string, data []byte) error {
-	if receipts.Sniff(data) && g.JSON {
-		return printJSON(g, inspectReceipt(data))
-	} else if receipts.Sniff(data) {
+func inspect(ctx context.Context, g *globals, path string, data []byte) error {
+	if receipts.Sniff(data) {
+		receipt := inspectReceipt(data)
+		if receipt.Unreadable != "" {
+			return inspectMessage(g, path, data, receipt.Unreadable)
+		}
+		if g.JSON {
+			return printJSON(g, receipt)
+		}
 		g.printf("Receipt %s (decoded, not verified)", path)
-		inspectReceipt(data).print(g)
+		receipt.print(g)
 		return nil
 	}
 	s, err := statement.Parse(data)
 	if err != nil {
-		return fmt.Errorf("%s is neither a statement nor a receipt: %w", path, err)
+		return inspectMessage(g, path, data, err.Error())
 	}
 	i := inspectedStatement{
-		File: path, EntryID: s.ID(), ContentType: s.ContentType, Algorithm: s.Algorithm.String(), KeyID: keys.EncodeBase64(s.KeyID),
-		Issuer: s.Issuer, Subject: s.Subject, Claims: s.CapsuleClaims, Envelopes: len(s.Envelopes), Payload: s.Payload,
+		File: path, ContentType: s.ContentType, Algorithm: s.Algorithm.String(), KeyID: keys.EncodeBase64(s.KeyID),
+		Issuer: s.Issuer, Subject: s.Subject, Claims: s.CapsuleClaims, Envelopes: len(s.Envelopes), Payload: s.Payload, Content: asJSON(s.Body()),
+	}
+	if i.EntryID, i.OtherEntryID, err = entryIDs(ctx, g, s); err != nil {
+		return err
 	}
 	chain, _ := s.CertificateChain()
 	for _, certificate := range chain {
 		i.Certificates = append(i.Certificates, fmt.Sprintf("%v, issued by %v, until %s", certificate.Subject, certificate.Issuer, view.Time(certificate.NotAfter)))
-	}
-	if _, err := jcs.Parse(s.Body()); err == nil { // its depth limit bounds the indentation
-		i.Content = slices.Clone(s.Body())
 	}
 	for _, receipt := range s.Receipts {
 		i.Receipts = append(i.Receipts, inspectReceipt(receipt))
@@ -108,9 +116,32 @@ func inspect(g *globals, path string, data []byte) error {
 	return nil
 }
 
+// entryIDs returns the id that a log knows a statement by. A ledger checkpoint's
+// depends on the route that it took, which only a receipt under --log-key shows.
+// Without one it gets both: first that of POST /checkpoints, the SDKs' default.
+func entryIDs(ctx context.Context, g *globals, s *statement.Statement) (id, other receipts.Hash, err error) {
+	leaves := verify.Leaves(s)
+	if len(leaves) == 1 {
+		return leaves[0], other, nil
+	}
+	logKeys, err := g.logKeys()
+	if err != nil {
+		return id, other, err
+	}
+	verifier := verify.Verifier{LogKeys: logKeys}
+	if r := verifier.Parsed(ctx, s); r.Log != nil {
+		return r.EntryID, other, nil
+	}
+	return leaves[1], leaves[0], nil
+}
+
 func (i inspectedStatement) print(g *globals) {
 	g.printf("Statement %s (decoded, not verified)", i.File)
-	g.terminal.Facts(view.Facts("entry id", i.EntryID.String(), "content type", i.ContentType, "algorithm", i.Algorithm, "kid", i.KeyID, "iss", i.Issuer, "sub", i.Subject))
+	g.terminal.Line("entry id", view.Unknown, i.EntryID.String())
+	if i.OtherEntryID != (receipts.Hash{}) {
+		g.terminal.Line("or", view.Unknown, i.OtherEntryID.String()+", if it was sent by logctl register or to a scrapi+ URL")
+	}
+	g.terminal.Facts(view.Facts("content type", i.ContentType, "algorithm", i.Algorithm, "kid", i.KeyID, "iss", i.Issuer, "sub", i.Subject))
 	for _, name := range slices.Sorted(maps.Keys(i.Claims)) {
 		g.terminal.Line("claim", view.Unknown, name+" = "+i.Claims[name])
 	}
@@ -120,22 +151,35 @@ func (i inspectedStatement) print(g *globals) {
 	if i.Envelopes > 0 {
 		g.terminal.Line("envelopes", view.Unknown, fmt.Sprint(i.Envelopes))
 	}
-	payload := hex.EncodeToString(i.Payload)
-	if notation, err := cbor.Diagnose(i.Payload); err == nil && strings.HasSuffix(i.ContentType, "cbor") {
-		payload = notation
-	} else if i.ContentType != statement.TypeCapsuleID && utf8.Valid(i.Payload) {
-		payload = string(i.Payload)
-	}
-	if string(i.Content) != string(i.Payload) {
-		g.terminal.Line("payload", view.Unknown, payload)
-	}
-	if i.Content.Indent(jsontext.WithIndentPrefix("  "), jsontext.WithIndent("  ")) == nil {
-		fmt.Fprintf(g.out, "Content\n  %s\n", inert.Lines(string(i.Content)))
-	}
+	printPayload(g, i.ContentType, i.Payload, i.Content)
 	for _, receipt := range i.Receipts {
 		g.printf("Receipt")
 		receipt.print(g)
 	}
+}
+
+// printPayload shows a payload as CBOR, text or hex, and the JSON that it is or names.
+func printPayload(g *globals, contentType string, payload []byte, content jsontext.Value) {
+	text := hex.EncodeToString(payload)
+	if notation, err := cbor.Diagnose(payload); err == nil && strings.HasSuffix(contentType, "cbor") {
+		text = notation
+	} else if contentType != statement.TypeCapsuleID && utf8.Valid(payload) {
+		text = string(payload)
+	}
+	if string(content) != string(payload) {
+		g.terminal.Line("payload", view.Unknown, text)
+	}
+	if content.Indent(jsontext.WithIndentPrefix("  "), jsontext.WithIndent("  ")) == nil {
+		fmt.Fprintf(g.out, "Content\n  %s\n", inert.Lines(string(content)))
+	}
+}
+
+// asJSON returns a copy of data if it is JSON, whose depth limit then bounds the indentation.
+func asJSON(data []byte) jsontext.Value {
+	if _, err := jcs.Parse(data); err != nil {
+		return nil
+	}
+	return slices.Clone(data)
 }
 
 func inspectReceipt(data []byte) inspectedReceipt {
