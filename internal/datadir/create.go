@@ -51,12 +51,28 @@ func (f Folder) create(ctx context.Context) (err error) {
 	} else if err != nil {
 		return err
 	}
-	if err := os.Rename(adminKey, f.Path(AdminKey)); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := f.finishAdminKey(adminKey); err != nil {
 		return err
-	} else if err := os.Rename(logKey, f.keyFile()); err != nil {
+	}
+	if err := os.Rename(logKey, f.keyFile()); err != nil {
 		return err
 	}
 	return files.SyncDir(f.Dir)
+}
+
+// finishAdminKey writes the public half first, so that the rename marks both files as done.
+func (f Folder) finishAdminKey(adminKey string) error {
+	admin, err := files.Parse(adminKey, keys.ParseSigner)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil // an earlier start got this far
+	}
+	if err != nil {
+		return err
+	}
+	if err := files.Replace(f.Path(AdminPublicKey), append(admin.Public.JWK(), '\n'), 0o644, true); err != nil {
+		return err
+	}
+	return os.Rename(adminKey, f.Path(AdminKey))
 }
 
 func (f Folder) generateKeys(logKey, adminKey string) error {

@@ -19,11 +19,12 @@ import (
 
 // The files in a data folder.
 const (
-	PrivateKey  = "log.key"
-	VerifierKey = "log.vkey"
-	AdminKey    = "admin.jwk"
-	SQLite      = "log.db"
-	Guard       = "guard"
+	PrivateKey     = "log.key"
+	VerifierKey    = "log.vkey"
+	AdminKey       = "admin.jwk"
+	AdminPublicKey = "admin.pub.jwk"
+	SQLite         = "log.db"
+	Guard          = "guard"
 
 	// A new log's keys have this suffix until its entry 0 is committed.
 	unfinished = ".new"
