@@ -48,6 +48,7 @@ func takeTour(sh *shell, programs, startServer string) {
 		eventually(t, "the server", func() bool { return strings.Contains(output.String(), "serving") || time.Now().After(deadline) })
 	}
 	sh.run(0, "sh", "-e", "-c", readmeBlock(t, "A tour")).says("Registered 4, refused 0", "4 checked: 4 anchored", "pay-1042", "complete: all 7 statements")
+	sh.with("CAPSULELOG_LOG_KEY=data/log.vkey").run(0, "sh", "-c", "logctl verify ledger.jsonl").says("4 checked: 0 anchored", "0 failed")
 }
 
 // copyOfCheckout returns a shell in a copy of the files that a clone would have.
@@ -116,5 +117,6 @@ func TestTourFromAReleaseArchive(t *testing.T) {
 		}
 	}
 	sh.run(0, sh.path(name+"/logserver"), "--version").says("v9.9.9")
+	sh.run(0, sh.path(name+"/logctl"), "verify", name+"/examples/ledger.jsonl").says("4 checked")
 	takeTour(sh, sh.path(name), "logserver")
 }

@@ -63,14 +63,9 @@ func (r *release) build(target string) (name string, archive []byte, err error) 
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch), os.Stderr
 	if err := build.Run(); err != nil {
 		return "", nil, err
-	} else if err := os.CopyFS(filepath.Join(folder, "docs"), os.DirFS("docs")); err != nil {
-		return "", nil, err
 	}
-	for _, file := range []string{"README.md", "CHANGELOG.md", "LICENSE"} {
-		text, err := os.ReadFile(file)
-		if err = errors.Join(err, os.WriteFile(filepath.Join(folder, file), text, 0o644)); err != nil {
-			return "", nil, err
-		}
+	if err := copySource(".", folder); err != nil {
+		return "", nil, err
 	}
 
 	var packed bytes.Buffer
@@ -83,4 +78,39 @@ func (r *release) build(target string) (name string, archive []byte, err error) 
 	w := tar.NewWriter(compressed)
 	err = errors.Join(w.AddFS(os.DirFS(stage)), w.Close(), compressed.Close())
 	return name + ".tar.gz", packed.Bytes(), err
+}
+
+// copySource copies all that git tracks, since the docs run the examples, install
+// python/, build the image and link to tests. Untracked files, which may be keys, stay out.
+func copySource(root, folder string) error {
+	list := exec.Command("git", "-C", root, "ls-files", "-z")
+	list.Stderr = os.Stderr
+	names, err := list.Output()
+	if err != nil {
+		return fmt.Errorf("listing the source, which takes a git clone: %w", err)
+	}
+	if len(names) == 0 {
+		return errors.New("git tracks no file here; build releases in a clone")
+	}
+	for name := range strings.SplitSeq(strings.TrimSuffix(string(names), "\x00"), "\x00") {
+		if err := copyFile(filepath.Join(root, name), filepath.Join(folder, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyFile(from, to string) error {
+	info, err := os.Stat(from)
+	if err != nil {
+		return err
+	}
+	data, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(to, data, 0o644|info.Mode()&0o111) // scripts stay executable
 }
