@@ -27,19 +27,20 @@ type cli struct {
 	globals
 	Version kong.VersionFlag `env:"-" help:"Print the version."`
 
-	Keygen     keygenCommand     `cmd:"" help:"Make a signing key."`
-	Policy     policyCommand     `cmd:"" help:"Show or change who may write and read."`
-	Register   registerCommand   `cmd:"" help:"Sign and register capsules, and keep their receipts."`
-	Verify     verifyCommand     `cmd:"" help:"Verify capsules, statements, chains and evidence, offline."`
-	Inspect    inspectCommand    `cmd:"" help:"Decode a statement or a receipt, without verifying it."`
-	Receipt    receiptCommand    `cmd:"" help:"Fetch an entry's receipt."`
-	Search     searchCommand     `cmd:"" help:"Find entries, and check each one's receipt."`
-	Audit      auditCommand      `cmd:"" help:"Check that the log only grew, and admitted nothing wrong."`
-	Token      tokenCommand      `cmd:"" help:"Print a token for reading through the API or the web pages."`
-	Memory     memoryCommand     `cmd:"" help:"Keep a memory chain and register its roots."`
-	Delegate   delegateCommand   `cmd:"" help:"Create or extend a delegation chain."`
-	Example    exampleCommand    `cmd:"" help:"Print a small ledger of capsules to try things with."`
-	Completion completionCommand `cmd:"" help:"Print a shell's completion script."`
+	Keygen           keygenCommand           `cmd:"" help:"Make a signing key."`
+	Policy           policyCommand           `cmd:"" help:"Show or change who may write and read."`
+	Register         registerCommand         `cmd:"" help:"Sign and register capsules, and keep their receipts."`
+	Verify           verifyCommand           `cmd:"" help:"Verify capsules, statements, chains and evidence, offline."`
+	Inspect          inspectCommand          `cmd:"" help:"Decode a statement, a receipt or any COSE_Sign1, without verifying it."`
+	Receipt          receiptCommand          `cmd:"" help:"Fetch an entry's receipt."`
+	Search           searchCommand           `cmd:"" help:"Find entries, and check each one's receipt."`
+	Audit            auditCommand            `cmd:"" help:"Check that the log only grew, and admitted nothing wrong."`
+	Token            tokenCommand            `cmd:"" help:"Print a token for reading through the API or the web pages."`
+	Memory           memoryCommand           `cmd:"" help:"Keep a memory chain and register its roots."`
+	Delegate         delegateCommand         `cmd:"" help:"Create or extend a delegation chain."`
+	WitnessDirectory witnessDirectoryCommand `cmd:"" help:"Print the witnesses.json with which capsule-emit trusts this log."`
+	Example          exampleCommand          `cmd:"" help:"Print a small ledger of capsules to try things with."`
+	Completion       completionCommand       `cmd:"" help:"Print a shell's completion script."`
 }
 
 const description = `The command line of capsulelog, a transparency log for what AI agents did.
