@@ -43,8 +43,7 @@ func TestSDKStatusSaysConfirmed(t *testing.T) {
 				return strings.Join(strings.Fields(o.stdout), " ")
 			}
 			said := outcome{t: t, stdout: status("data/log.vkey")}.says("witnessed 2 awaiting witness 0")
-			t.Log(said.stdout)
-			if binding == "cll" {
+			if binding == "cll" { // for the other, the SDK dials the URL with its prefix
 				said.says("operated by: log.example confirmed")
 			}
 			outcome{t: t, stdout: status(sh.write("other.jwk", fixture.Key().Public.JWK()))}.says("none confirmed")
