@@ -134,6 +134,8 @@ func (c *Candidate) judge(at time.Time) (err error) {
 		if err := cmp.Or(statement.CheckSpelling(s.ContentType), content.CheckSubject(s)); err != nil {
 			return err
 		}
+	} else if content.Capsule != nil && content.Capsule.NamesJCSN {
+		return finding.Errorf("1", "unsupported_format_version", "rules 1 admit no format 2 capsule that has a canonicalization_id")
 	}
 	if err := p.Authorize(c.identity, s, content.Scope()); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify"
 	"github.com/capsulelog/capsulelog/verify/statement"
+	"github.com/capsulelog/capsulelog/wire"
 )
 
 type receiptCommand struct {
@@ -73,6 +75,13 @@ func (c receiptCommand) Run(ctx context.Context, g *globals) error {
 		}
 	}
 	receipt, inclusion, err := c.fetch(ctx, log, id)
+	if p, ok := errors.AsType[*wire.Problem](err); ok && p.Status == http.StatusNotFound && s != nil {
+		// A ledger checkpoint that went to POST /checkpoints has another id.
+		if leaves := verify.Leaves(s); len(leaves) == 2 && id == leaves[0] {
+			id = leaves[1]
+			receipt, inclusion, err = c.fetch(ctx, log, id)
+		}
+	}
 	if err != nil {
 		return err
 	} else if s != nil {

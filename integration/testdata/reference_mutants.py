@@ -181,7 +181,8 @@ def main() -> None:
                 json.dumps(
                     {
                         "file": name,
-                        "format4": capsule.get("format_version") == "4" or "canonicalization_id" in capsule,
+                        "format4": (capsule.get("format_version"), capsule.get("canonicalization_id")) != ("2", "jcs-n")
+                        and (capsule.get("format_version") == "4" or "canonicalization_id" in capsule),
                         "ok": result.ok,
                         "capsule_id_recomputed": result.capsule_id,
                         "derived": result.assurance,

@@ -43,6 +43,7 @@ func (s *Server) routes() map[string]handler {
 		"GET /entries/{id}":                     s.forAnyone(lightWork, s.getReceipt),
 		"GET /.well-known/scitt-keys":           s.getKeys,
 		"GET /.well-known/scitt-keys/{kid}":     s.getKey,
+		"GET /.well-known/did.json":             s.getDIDDocument,
 		"GET /checkpoint":                       s.forAnyone(lightWork, s.getCheckpoint),
 		"GET /tile/{level}/{index...}":          s.forAnyone(lightWork, s.getTile),
 		"GET /v1/consistency":                   s.forAnyone(lightWork, s.getConsistency),

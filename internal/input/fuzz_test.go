@@ -31,7 +31,8 @@ func FuzzSplit(f *testing.F) {
 		}
 		if len(items) > 0 {
 			source := &Source{Kind: Capsule, Items: items}
-			if source.classify(); len(source.Items) == 0 {
+			_ = source.classify() // a package that it refuses keeps its items too
+			if len(source.Items) == 0 {
 				t.Fatal("no item is left")
 			}
 		}

@@ -57,6 +57,7 @@ type Fields struct {
 type Capsule struct {
 	Fields
 	Format4    bool
+	NamesJCSN  bool // it is format 2, and says so again in canonicalization_id
 	IsObject   bool
 	Recomputed string // the id of the content; "" if it could not be computed
 	// Document tells apart the documents that share a format 2 id. It is zero
@@ -122,7 +123,9 @@ func newChecker(doc *jcs.Value) checker {
 		effect: block(doc, "effect"), disposition: block(doc, "disposition"), chain: block(doc, "chain"),
 		crossParty: block(doc, "cross_party"), assurance: block(doc, "assurance"),
 	}
-	k.Format4 = doc.Get("format_version").Str() == "4" || doc.Get("canonicalization_id") != nil
+	version, scheme := doc.Get("format_version").Str(), doc.Get("canonicalization_id")
+	k.NamesJCSN = version == "2" && scheme.Str() == "jcs-n"
+	k.Format4 = version == "4" || scheme != nil && !k.NamesJCSN
 	k.Fields = Fields{
 		ID: doc.Get("capsule_id").Str(), ActionID: doc.Get("action_id").Str(), ActionType: doc.Get("action_type").Str(),
 		Operator: doc.Get("operator").Str(), Developer: doc.Get("developer").Str(), Timestamp: doc.Get("timestamp").Str(),
