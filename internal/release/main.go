@@ -11,6 +11,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -64,7 +65,7 @@ func (r *release) build(target string) (name string, archive []byte, err error) 
 	if err := build.Run(); err != nil {
 		return "", nil, err
 	}
-	if err := copySource(".", folder); err != nil {
+	if err := copyShipped(".", folder); err != nil {
 		return "", nil, err
 	}
 
@@ -80,31 +81,29 @@ func (r *release) build(target string) (name string, archive []byte, err error) 
 	return name + ".tar.gz", packed.Bytes(), err
 }
 
-// copySource copies all that git tracks, since the docs run the examples, install
-// python/, build the image and link to tests. Untracked files, which may be keys, stay out.
-func copySource(root, folder string) error {
-	list := exec.Command("git", "-C", root, "ls-files", "-z")
-	list.Stderr = os.Stderr
-	names, err := list.Output()
-	if err != nil {
-		return fmt.Errorf("listing the source, which takes a git clone: %w", err)
-	}
-	if len(names) == 0 {
-		return errors.New("git tracks no file here; build releases in a clone")
-	}
-	for name := range strings.SplitSeq(strings.TrimSuffix(string(names), "\x00"), "\x00") {
-		if err := copyFile(filepath.Join(root, name), filepath.Join(folder, name)); err != nil {
-			return err
+// shipped are the manual and what its commands use. They are named, since a checkout may also hold keys.
+var shipped = []string{
+	"README.md", "CHANGELOG.md", "LICENSE", "docs/*.md", "docs/images/*.png",
+	"examples/ledger.jsonl", "examples/*/README.md", "examples/agent/agent.py",
+	"python/pyproject.toml", "python/src/capsulelog/*.py", "python/src/capsulelog/py.typed",
+}
+
+func copyShipped(root, folder string) error {
+	for _, pattern := range shipped {
+		names, err := fs.Glob(os.DirFS(root), pattern)
+		if err != nil || len(names) == 0 {
+			return fmt.Errorf("nothing matches %s; run this from the repository's root", pattern)
+		}
+		for _, name := range names {
+			if err := copyFile(filepath.Join(root, name), filepath.Join(folder, name)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
 func copyFile(from, to string) error {
-	info, err := os.Stat(from)
-	if err != nil {
-		return err
-	}
 	data, err := os.ReadFile(from)
 	if err != nil {
 		return err
@@ -112,5 +111,5 @@ func copyFile(from, to string) error {
 	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(to, data, 0o644|info.Mode()&0o111) // scripts stay executable
+	return os.WriteFile(to, data, 0o644)
 }
