@@ -74,7 +74,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		select {
 		case <-time.After(acceptRetry):
 		case <-l.closed.Done():
-			c.Close()
+			_ = c.Close() // it was never served
 			return nil, net.ErrClosed
 		}
 	}

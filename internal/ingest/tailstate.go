@@ -57,7 +57,7 @@ func (t *tail) load(oldFile string) error {
 	if json.Unmarshal(data, &t.tailState, anyName) != nil || slices.ContainsFunc(t.Positions, isDamaged) {
 		t.tailState, t.firstStart = tailState{Since: info.ModTime()}, true
 		t.lose(fmt.Sprintf("%s is damaged, so capsules in files that %s has been rotated to may be missing from the log", t.stateFile(), t.path))
-		return nil
+		return nil //nolint:nilerr // it is reported as a loss
 	}
 	for _, what := range t.Lost {
 		t.warn("%s", what)

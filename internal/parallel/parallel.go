@@ -59,7 +59,7 @@ func Pipe[T any](ctx context.Context, produce func(ctx context.Context, send fun
 		if err := consume(v); err != nil {
 			cancel()
 			close(stopped)
-			<-produced
+			_ = <-produced
 			return err
 		}
 	}
