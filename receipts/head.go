@@ -119,7 +119,7 @@ func (h *Head) receipt(kind int64, p proof) []byte {
 // OpenCheckpoint verifies a C2SP checkpoint and returns the tree that it names.
 func (k *LogKey) OpenCheckpoint(checkpoint []byte) (Tree, error) {
 	if k.verifier == nil {
-		return Tree{}, errors.New("checking a checkpoint takes the log's verifier key (log.vkey), not PEM or a JWK")
+		return Tree{}, errors.New("checking a checkpoint takes the log's verifier key (log.vkey), which names its origin")
 	}
 	parsed, _, _, err := formats.ParseCheckpoint(checkpoint, k.Origin, k.verifier)
 	if err != nil {

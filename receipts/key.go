@@ -24,7 +24,7 @@ const MaxOrigin = 128
 // It is safe for concurrent use.
 type LogKey struct {
 	Public *keys.Public
-	Origin string // known only from a verifier key; "" for PEM and JWK
+	Origin string // known only from a verifier key; "" for the other forms
 
 	verifierKey string
 	verifier    note.Verifier
@@ -32,25 +32,47 @@ type LogKey struct {
 	verified *lru.Cache[Hash, struct{}]
 }
 
-// ParseLogKey reads a C2SP verifier key (log.vkey), a PEM public key or a JWK.
-func ParseLogKey(data []byte) (_ *LogKey, err error) {
-	text := string(bytes.TrimSpace(data))
-	if strings.HasPrefix(text, "PRIVATE+KEY+") {
+// ParseLogKey reads a C2SP verifier key (log.vkey), or one public key in any
+// form that package keys reads.
+func ParseLogKey(data []byte) (*LogKey, error) {
+	if IsSignerFile(data) {
 		return nil, fmt.Errorf("the file %w; use log.vkey", keys.ErrPrivateMember)
 	}
-	k := new(LogKey)
-	if k.verified, err = lru.New[Hash, struct{}](4096); err != nil {
-		return nil, err
-	}
-	if k.verifier, err = note.NewVerifier(text); err != nil {
-		if k.Public, err = keys.ParsePublic(data); err != nil {
+	text := string(bytes.TrimSpace(data))
+	verifier, err := note.NewVerifier(text)
+	if err != nil {
+		public, err := keys.ParsePublic(data)
+		if err != nil {
 			return nil, fmt.Errorf("not a verifier key, and %w", err)
 		}
-		return k, nil
+		return NewLogKey(public), nil
 	}
-	k.Origin, k.verifierKey = k.verifier.Name(), text
-	k.Public, err = keys.NewPublic(ed25519.PublicKey(noteKeyBytes(text, 3)))
-	return k, err
+	public, err := keys.NewPublic(ed25519.PublicKey(noteKeyBytes(text, 3)))
+	if err != nil {
+		return nil, err
+	}
+	k := NewLogKey(public)
+	k.Origin, k.verifierKey, k.verifier = verifier.Name(), text, verifier
+	return k, nil
+}
+
+// NewLogKey trusts a key as that of a log whose origin is not known.
+func NewLogKey(public *keys.Public) *LogKey {
+	verified, _ := lru.New[Hash, struct{}](4096) // fails only for a size of 0
+	return &LogKey{Public: public, verified: verified}
+}
+
+// WithOrigin returns the verifier key that this key has under an origin.
+func (k *LogKey) WithOrigin(origin string) (*LogKey, error) {
+	raw, ok := k.Public.Key.(ed25519.PublicKey)
+	if !ok {
+		return nil, fmt.Errorf("a capsulelog's key is for EdDSA, and this one is for %v", k.Public.Algorithm)
+	}
+	verifierKey, err := note.NewEd25519VerifierKey(origin, raw)
+	if err != nil {
+		return nil, err
+	}
+	return ParseLogKey([]byte(verifierKey))
 }
 
 // noteKeyBytes returns the key material of a key that the note package has
@@ -126,6 +148,29 @@ func ParseSigner(data []byte) (_ *Signer, err error) {
 	}
 	s.keyID = s.Key.KeyID()
 	return s, nil
+}
+
+// ParseSigner reads this key's private half, in any form that package keys reads.
+func (k *LogKey) ParseSigner(data []byte) (*Signer, error) {
+	signer, err := keys.ParseSigner(data)
+	if err != nil {
+		return nil, err
+	}
+	private, ok := signer.Key.(ed25519.PrivateKey)
+	if !ok || signer.Public.Thumbprint != k.Public.Thumbprint {
+		return nil, fmt.Errorf("not the private key of log %v", k)
+	}
+	// The note package takes a key only as the seed of a new one.
+	text, _, err := note.GenerateKey(bytes.NewReader(private.Seed()), k.Origin)
+	if err != nil {
+		return nil, err
+	}
+	return ParseSigner([]byte(text))
+}
+
+// IsSignerFile reports whether data starts as a log.key file does.
+func IsSignerFile(data []byte) bool {
+	return bytes.HasPrefix(bytes.TrimSpace(data), []byte("PRIVATE+KEY+"))
 }
 
 // Checkpoints returns the signer of the log's C2SP checkpoints. A checkpoint

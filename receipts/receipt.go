@@ -96,10 +96,7 @@ func Parse(data []byte) (_ *Receipt, err error) {
 	if strictcbor.Has(claims, claimPreviousSize) && strictcbor.Required(claims, claimPreviousSize, &previousSize) == nil {
 		r.PreviousSize = &previousSize
 	}
-	const ed25519FullySpecified = -19
-	if r.Algorithm = keys.Algorithm(algorithm); algorithm == ed25519FullySpecified {
-		r.Algorithm = keys.EdDSA
-	}
+	r.Algorithm = keys.Algorithm(algorithm)
 	if issuedAt < 0 || issuedAt > MaxTime {
 		return nil, fmt.Errorf("receipt header: iat %d is not a time from 1970 to 9999", issuedAt)
 	} else if issuedAt != 0 {

@@ -11,6 +11,7 @@ import (
 	merkle "github.com/transparency-dev/merkle/proof"
 
 	"github.com/capsulelog/capsulelog/internal/sign1"
+	"github.com/capsulelog/capsulelog/verify/keys"
 )
 
 // Inclusion is what a verified inclusion receipt proves.
@@ -126,14 +127,16 @@ func (k *LogKey) verifyTree(r *Receipt, tree Tree) error {
 	// A proof's size is not signed, and several sizes can share one path.
 	if strings.HasPrefix(r.Subject, subjectPrefix) && r.Subject != subject(tree.Size) {
 		return fmt.Errorf("the proof is for size %d but the log signed %.40q", tree.Size, r.Subject)
-	} else if r.Algorithm != k.Public.Algorithm {
-		return fmt.Errorf("the receipt is signed with %v but the log key is for %v", r.Algorithm, k.Public.Algorithm)
+	}
+	if !k.Public.Fits(r.Algorithm) {
+		return fmt.Errorf("the receipt is signed with %s but the log key is for %v", keys.AlgorithmName(r.Algorithm), k.Public.Algorithm)
 	}
 	signed := sign1.ToBeSigned(r.message.Protected, tree.Root[:])
 	seen := sha256.Sum256(append(signed[:len(signed):len(signed)], r.message.Signature...))
 	if k.verified.Contains(seen) {
 		return nil
-	} else if !k.Public.Verify(signed, r.message.Signature) {
+	}
+	if !k.Public.VerifyAs(r.Algorithm, signed, r.message.Signature) {
 		return errors.New("the log key did not sign the root that the proof leads to: wrong entry, wrong log or altered receipt")
 	}
 	k.verified.Add(seen, struct{}{})

@@ -31,8 +31,8 @@ type Trust struct {
 	revoked         map[string]bool
 }
 
-// AddTrust reads a file of things to trust: a JWK, a JWK set, PEM keys and CA
-// certificates, a logged policy statement with all that it carries, or a log
+// AddTrust reads a file of things to trust: keys and CA certificates as package
+// keys reads them, a logged policy statement with all that it carries, or a log
 // statement. Set LogKeys first: with them, a policy must carry a receipt.
 func (v *Verifier) AddTrust(ctx context.Context, data []byte) error {
 	if sign1.Sniff(data) {

@@ -53,7 +53,8 @@ func CheckToken(token string, p *policy.Policy, now time.Time) (*policy.Reader, 
 		return nil, fmt.Errorf("the policy does not let key %v read", thumbprint)
 	}
 	signature, err := keys.DecodeBase64(parts[2])
-	if err != nil || header.Get("alg").Str() != reader.Key.Algorithm.String() || !reader.Key.Verify([]byte(parts[0]+"."+parts[1]), signature) {
+	algorithm := keys.AlgorithmNamed(header.Get("alg").Str())
+	if err != nil || !reader.Key.VerifyAs(algorithm, []byte(parts[0]+"."+parts[1]), signature) {
 		return nil, errors.New("the token's signature does not verify")
 	}
 

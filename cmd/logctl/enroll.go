@@ -19,8 +19,8 @@ import (
 type policyEnrollCommand struct {
 	adminFlag
 	Role       string `repeat:"no" default:"issuer" enum:"issuer,auditor,admin,delegation-root,delegate" help:"issuer, auditor, admin, delegation-root or delegate."`
-	Key        string `xor:"who" required:"" placeholder:"FILE" help:"A public key: JWK, PEM, or an SDK's key as it stores or prints it."`
-	X509Root   string `xor:"who" required:"" name:"x509-root" placeholder:"FILE" help:"Or a PEM root, whose leaves may sign under their own names."`
+	Key        string `xor:"who" required:"" placeholder:"FILE" help:"A public key: JWK, PEM, DER, OpenSSH, or an SDK's key as it stores or prints it."`
+	X509Root   string `xor:"who" required:"" name:"x509-root" placeholder:"FILE" help:"Or a root certificate, whose leaves may sign under their own names."`
 	SPIFFERoot string `xor:"who" required:"" name:"spiffe-root" placeholder:"FILE" help:"Or the bundle of a SPIFFE trust domain, as PEM or JSON."`
 
 	Operator []string `empty:"ok" sep:"none" help:"An operator to write for, audit or be a root for. '*' is all; '' is the SDK's default."`

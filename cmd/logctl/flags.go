@@ -2,6 +2,8 @@ package main
 
 import (
 	"bufio"
+	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"sync"
@@ -19,7 +21,7 @@ import (
 // globals are the flags of every command, and its output.
 type globals struct {
 	URL      string        `default:"http://127.0.0.1:8080" help:"The log's address (default: ${default})." placeholder:"URL"`
-	LogKey   []string      `sep:"none" placeholder:"FILE" help:"The log's verifier key, log.vkey. verify takes several, and PEM or JWK for other logs."`
+	LogKey   []string      `sep:"none" placeholder:"FILE" help:"The log's verifier key, log.vkey. Or its public key, key set or DID document. verify takes several."`
 	JSON     bool          `name:"json" help:"Print JSON, one object a line."`
 	RetryFor time.Duration `default:"15s" placeholder:"TIME" help:"How long to retry while the log is unreachable or busy (default: ${default})."`
 
@@ -29,11 +31,11 @@ type globals struct {
 
 func (g *globals) logKeys() (logKeys []*receipts.LogKey, err error) {
 	for _, path := range g.LogKey {
-		key, err := files.Parse(path, receipts.ParseLogKey)
+		inFile, err := readLogKeys(path)
 		if err != nil {
 			return nil, err
 		}
-		logKeys = append(logKeys, key)
+		logKeys = append(logKeys, inFile...)
 	}
 	return logKeys, nil
 }
@@ -49,13 +51,28 @@ func (g *globals) client(readerKey string) (*client.Client, error) {
 	return c, err
 }
 
+// namedClient is client for what needs the log's origin: tokens and checkpoints.
+// If --log-key has none, it comes from the policy, whose receipt that key checks.
+func (g *globals) namedClient(ctx context.Context, readerKey string) (*client.Client, error) {
+	c, err := g.client(readerKey)
+	if err != nil || c.Key.Origin != "" {
+		return c, err
+	}
+	current, err := c.Policy(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("--log-key names no origin, as log.vkey does, and asking the log for it failed: %w", err)
+	}
+	c.Key, err = c.Key.WithOrigin(current.Content.Policy.Origin)
+	return c, err
+}
+
 // unpinnedClient is for the policy, which can be fetched without --log-key.
 func (g *globals) unpinnedClient() (*client.Client, error) {
 	logKeys, err := g.logKeys()
 	if err != nil {
 		return nil, err
 	} else if len(logKeys) > 1 {
-		return nil, errors.New("this command takes one --log-key")
+		return nil, errors.New("this command takes one --log-key, with one key in it")
 	}
 	c, err := client.New(g.URL, append(logKeys, nil)[0])
 	if err != nil {
@@ -96,8 +113,8 @@ func (f witnessFlag) quorum(logs ...*receipts.LogKey) (verify.Quorum, error) {
 }
 
 type signingFlags struct {
-	Key    string `repeat:"last" placeholder:"FILE" help:"Your private key, as a JWK or PEM."`
-	Cert   string `repeat:"last" placeholder:"FILE" help:"Sign under this PEM certificate chain, leaf first, instead of as a pinned key."`
+	Key    string `repeat:"last" placeholder:"FILE" help:"Your private key: a JWK, PEM, DER or OpenSSH file."`
+	Cert   string `repeat:"last" placeholder:"FILE" help:"Sign under this certificate chain, instead of as a pinned key."`
 	Issuer string `repeat:"last" placeholder:"ISS" help:"The iss to sign as (default: the certificate's name, or a capsule's developer)."`
 }
 
@@ -109,15 +126,14 @@ func (f signingFlags) issuer() (*client.Issuer, error) {
 	if err != nil {
 		return nil, err
 	}
-	bundle := new(keys.Bundle)
+	var chain []*x509.Certificate
 	if f.Cert != "" {
-		if bundle, err = readBundle(f.Cert); err != nil {
+		chain, err = files.Parse(f.Cert, func(data []byte) ([]*x509.Certificate, error) { return keys.ParseChain(data, signer.Public.Key) })
+		if err != nil {
 			return nil, err
-		} else if len(bundle.Certificates) == 0 {
-			return nil, fmt.Errorf("%s holds no certificate", f.Cert)
 		}
 	}
-	issuer, err := client.NewIssuer(signer.Key, bundle.Certificates...)
+	issuer, err := client.NewIssuer(signer.Key, chain...)
 	if err == nil && f.Issuer != "" {
 		issuer.Name = f.Issuer
 	}

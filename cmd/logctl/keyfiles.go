@@ -1,11 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 
 	"github.com/capsulelog/capsulelog/internal/files"
+	"github.com/capsulelog/capsulelog/receipts"
 	"github.com/capsulelog/capsulelog/verify/jcs"
 	"github.com/capsulelog/capsulelog/verify/keys"
 )
@@ -35,26 +35,42 @@ func readKey(path string, parse func([]byte) (*keys.Public, error)) (*keys.Publi
 	})
 }
 
-// parseEnrolledKey also takes the private PEM that the SDK stores, since it
-// writes no public file. Only the public half is kept.
-func parseEnrolledKey(data []byte) (*keys.Public, error) {
-	key, err := keys.ParsePublic(data)
-	if errors.Is(err, keys.ErrPrivateMember) && bytes.Contains(data, []byte("-----BEGIN")) {
-		signer, err := keys.ParseSigner(data)
-		if err != nil {
-			return nil, err
+// readLogKeys reads a log's key, or all the keys of a set that it publishes.
+func readLogKeys(path string) ([]*receipts.LogKey, error) {
+	return files.Parse(path, func(data []byte) (logKeys []*receipts.LogKey, err error) {
+		bundle, err := keys.ParseBundle(data)
+		if err != nil || len(bundle.Certificates) > 0 { // a certificate's issuers are not the log
+			key, err := receipts.ParseLogKey(data)
+			return []*receipts.LogKey{key}, err
 		}
-		return signer.Public, nil
-	}
-	return key, err
+		warnSkippedKeys(path, bundle)
+		for _, key := range bundle.Keys {
+			logKeys = append(logKeys, receipts.NewLogKey(key))
+		}
+		return logKeys, nil
+	})
 }
 
-// parseRevokedKey takes a JWK whatever its use, since it may be enrolled all the same.
+// parseEnrolledKey also takes a private key, since the SDK and openssl write no
+// public file. Only the public half is kept. A private JWK is refused: its
+// public file lies beside it, so its owner has handed over the wrong one.
+func parseEnrolledKey(data []byte) (*keys.Public, error) {
+	if _, err := keys.ParseJWK(data); errors.Is(err, keys.ErrPrivateMember) {
+		return nil, err
+	}
+	return keys.ParsePublicHalf(data)
+}
+
+// parseRevokedKey takes either half of a key, and whatever its use, since it may be enrolled all the same.
 func parseRevokedKey(data []byte) (*keys.Public, error) {
-	if key, err := keys.ParseJWK(data); err == nil {
+	key, err := keys.ParsePublicHalf(data)
+	if err == nil {
 		return key, nil
 	}
-	return parseEnrolledKey(data)
+	if all, unreadable := keys.ParseAll(data); unreadable == nil && len(all.Keys) == 1 {
+		return all.Keys[0], nil
+	}
+	return nil, err
 }
 
 // checkKeyUses refuses a JSON document that pins a JWK which is not for signatures.

@@ -100,7 +100,7 @@ func (c policyShowCommand) Run(ctx context.Context, g *globals) error {
 
 type policyRevokeCommand struct {
 	adminFlag
-	Key        string `xor:"key" required:"" placeholder:"FILE" help:"The public key or certificate to revoke."`
+	Key        string `xor:"key" required:"" placeholder:"FILE" help:"The key to revoke, public or private, or its certificate."`
 	Thumbprint string `xor:"key" required:"" help:"Or its thumbprint."`
 }
 

@@ -95,9 +95,12 @@ func (f *evidenceFlags) loadRevoked(v *verify.Verifier) error {
 		if err != nil {
 			return err
 		}
-		names, err := revoked.Parse(path, data, f.known.withID)
+		names, skipped, err := revoked.Parse(path, data, f.known.withID)
 		if err != nil {
 			return err
+		}
+		for _, entry := range skipped {
+			warn("%s: skipped %s", path, entry)
 		}
 		if len(names) == 0 { // which is also what a failed download leaves
 			warn("%s revokes no key", path)

@@ -24,8 +24,8 @@ import (
 
 // evidenceFlags say what verify trusts, and what evidence it has.
 type evidenceFlags struct {
-	Trust   []string `sep:"none" placeholder:"FILE" help:"Issuers to trust: a JWK, a JWK set, a SPIFFE bundle, PEM keys or roots, or a logged policy statement."`
-	Revoked []string `sep:"none" repeat:"add" placeholder:"FILE" help:"Keys to distrust: thumbprints or kids, one a line, JWKs or PEM."`
+	Trust   []string `sep:"none" placeholder:"FILE" help:"Issuers to trust: public keys, a key set, a SPIFFE bundle, roots, or a logged policy statement."`
+	Revoked []string `sep:"none" repeat:"add" placeholder:"FILE" help:"Keys to distrust: thumbprints or kids, one a line, or keys and certificates."`
 	Receipt []string `sep:"none" placeholder:"FILE" help:"A receipt that is kept apart from its statement."`
 	witnessFlag
 
@@ -133,7 +133,7 @@ func (f *evidenceFlags) loadTrust(ctx context.Context, _ *globals, v *verify.Ver
 	return nil
 }
 
-func (f *evidenceFlags) loadChains(_ context.Context, g *globals, v *verify.Verifier) error {
+func (f *evidenceFlags) loadChains(ctx context.Context, g *globals, v *verify.Verifier) error {
 	if err := eachFile(f.Chain, func(_ string, data []byte) error {
 		chain, err := parseChain(data)
 		v.Chains = append(v.Chains, chain)
@@ -143,7 +143,7 @@ func (f *evidenceFlags) loadChains(_ context.Context, g *globals, v *verify.Veri
 	} else if f.Key == "" {
 		return errors.New("--chain-from-log takes --key, to read with")
 	}
-	log, err := g.client(f.Key)
+	log, err := g.namedClient(ctx, f.Key)
 	if err != nil {
 		return err
 	}

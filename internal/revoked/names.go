@@ -62,21 +62,31 @@ func (p *parser) addBytes(raw []byte) {
 	}
 }
 
-// addPEM also takes a private key, which is all that the SDK stores.
-func (p *parser) addPEM(block []byte) error {
-	if signer, err := keys.ParseSigner(block); err == nil {
-		p.addKey(signer.Public)
-		return nil
-	}
-	key, err := keys.ParsePublic(block)
+// addKeys takes private keys too, which is all that the SDK stores.
+func (p *parser) addKeys(file []byte) error {
+	bundle, err := keys.ParseAll(file)
 	if err != nil {
 		return err
 	}
-	p.addKey(key)
+	for _, key := range bundle.Keys {
+		p.addKey(key)
+	}
+	for _, skipped := range bundle.Skipped {
+		p.skipped = append(p.skipped, skipped.String())
+	}
 	return nil
 }
 
-// addJSON takes a name, a JWK, a JWK set, or a policy for the keys that it revokes.
+// addKeyLine takes a line that is no name, such as an OpenSSH key.
+func (p *parser) addKeyLine(line string) error {
+	err := p.addKeys([]byte(line))
+	if errors.Is(err, keys.ErrUnknownForm) {
+		return errUnknownName
+	}
+	return err
+}
+
+// addJSON takes a name, a key, a key set, or a policy for the keys that it revokes.
 func (p *parser) addJSON(value *jcs.Value) error {
 	if value.Is(jcs.String) {
 		if !p.addName(value.Str()) {
@@ -89,26 +99,34 @@ func (p *parser) addJSON(value *jcs.Value) error {
 		list := value.Get(member)
 		isList = isList || list.Is(jcs.Array)
 		for i, element := range list.Elements() {
-			if err := p.addJSON(&element); err != nil {
-				return fmt.Errorf("entry %d of %q: %w", i+1, member, err)
+			err := p.addJSON(&element)
+			if err == nil {
+				continue
 			}
+			err = fmt.Errorf("entry %d of %q: %w", i+1, member, err)
+			// A key with a certificate may be a CA's, which vouches for others whatever its type.
+			if !errors.Is(err, keys.ErrUnsupported) || element.Get("x5c") != nil {
+				return err
+			}
+			p.skipped = append(p.skipped, err.Error())
 		}
 	}
-	if isList && value.Get("kty") == nil {
+	if value.Get("kty") != nil {
+		return p.addJWK(value)
+	}
+	if isList {
 		return nil
 	}
-	return p.addJWK(value)
+	text, err := value.Canonical()
+	if err != nil {
+		return err
+	}
+	return p.addKeys(text)
 }
 
 // addJWK revokes a key whatever its use, since another file may give it without one.
 func (p *parser) addJWK(jwk *jcs.Value) error {
-	if jwk.Get("kty") == nil {
-		return errors.New("want a name, a JWK or a JWK set")
-	}
-	if curve := jwk.Get("crv").Str(); curve == "X25519" || curve == "X448" {
-		return nil // such a key cannot sign
-	}
-	key, err := keys.FromJWK(jwk.Without("d", "p", "q", "dp", "dq", "qi", "oth"))
+	key, err := keys.FromJWK(jwk.Without("d", "p", "q", "dp", "dq", "qi", "oth", "k"))
 	if err != nil {
 		return err
 	}

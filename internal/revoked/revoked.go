@@ -21,24 +21,31 @@ import (
 type KeysByID func(kid string) []*keys.Public
 
 // Parse returns what a list names, as verify.Trust.Revoke takes it: base64url
-// thumbprints, and the bytes of kids. Its errors give the file and the line,
-// and do not quote the line, which may be a secret.
-func Parse(file string, data []byte, known KeysByID) ([]string, error) {
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-	p := &parser{text: text, known: known}
-	for p.skipSpace(); p.offset < len(text); p.skipSpace() {
+// thumbprints, and the bytes of kids. It skips the members of a key set that can
+// sign no statement. Its errors give the file and the line, and do not quote
+// the line, which may be a secret.
+func Parse(file string, data []byte, known KeysByID) (names, skipped []string, err error) {
+	p := &parser{text: strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), known: known}
+	if keys.IsBinary(data) {
+		if err := p.addKeys(data); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", file, err)
+		}
+		return p.names, p.skipped, nil
+	}
+	for p.skipSpace(); p.offset < len(p.text); p.skipSpace() {
 		if err := p.entry(); err != nil {
-			return nil, fmt.Errorf("%s:%d: the line is not understood: %w", file, 1+strings.Count(text[:p.offset], "\n"), err)
+			return nil, nil, fmt.Errorf("%s:%d: the line is not understood: %w", file, 1+strings.Count(p.text[:p.offset], "\n"), err)
 		}
 	}
-	return p.names, nil
+	return p.names, p.skipped, nil
 }
 
 type parser struct {
 	text   string
 	offset int // of what is being read, and so of any fault
 	known  KeysByID
-	names  []string
+
+	names, skipped []string
 }
 
 // skipSpace also skips the byte-order marks of files that were joined.
@@ -55,16 +62,35 @@ func (p *parser) entry() error {
 	case name == "":
 	case len(p.known(name)) > 0: // a kid is any text, even one that looks like JSON
 		p.addName(name)
-	case strings.HasPrefix(line, "-----BEGIN "):
+	case preamble.MatchString(p.text[p.offset:]):
+		p.offset += len(preamble.FindString(p.text[p.offset:])) - len(pemBegin)
+		return nil
+	case strings.HasPrefix(line, pemBegin):
 		return p.pemBlock()
+	case strings.HasPrefix(line, "---- BEGIN SSH2 "):
+		line = ssh2Block.FindString(p.text[p.offset:])
+		if err := p.addKeys([]byte(line)); err != nil {
+			return err
+		}
 	case strings.ContainsAny(line[:1], `{["`):
 		return p.jsonValue()
 	case !p.addName(strings.Trim(strings.TrimSuffix(name, ","), "'")):
-		return errUnknownName
+		if err := p.addKeyLine(name); err != nil {
+			return err
+		}
 	}
 	p.offset += len(line)
 	return nil
 }
+
+const pemBegin = "-----BEGIN "
+
+var (
+	// preamble is the description that openssl may write above a PEM block.
+	preamble = regexp.MustCompile(`^((Bag Attributes|Key Attributes|subject=|issuer=|Certificate:).*\n(    .*\n|\n)*)+` + pemBegin)
+	// ssh2Block is what ssh-keygen -e writes, or all that is left if its end is missing.
+	ssh2Block = regexp.MustCompile(`(?s)^.*?(---- END SSH2 PUBLIC KEY ----|$)`)
+)
 
 // commentStart leaves alone the # in a kid such as did:web:example.com#2.
 var commentStart = regexp.MustCompile(`(^|\s)#`)
@@ -94,11 +120,14 @@ func (p *parser) pemBlock() error {
 			break
 		}
 	}
-	if block, _ := pem.Decode(text); block == nil || bytes.Count(text, []byte("-----BEGIN ")) > 1 {
+	block, _ := pem.Decode(text)
+	if block == nil || bytes.Count(text, []byte(pemBegin)) > 1 {
 		return errors.New("the PEM block that starts here is damaged")
 	}
-	if err := p.addPEM(text); err != nil {
-		return err
+	if block.Type != "EC PARAMETERS" { // openssl ecparam writes them before the key
+		if err := p.addKeys(text); err != nil {
+			return err
+		}
 	}
 	p.offset += length
 	return nil

@@ -35,11 +35,11 @@ func TestEveryFormNamesItsKey(t *testing.T) {
 		hex.EncodeToString(key.Thumbprint[:]), strings.ToUpper(hex.EncodeToString(raw)), keys.EncodeBase64(raw),
 		`["` + other + `", "` + thumbprint + `"]`, "[\n  \"" + thumbprint + "\"\n] # all", "[]\n" + thumbprint, `{"rules":1,"revoked":["` + thumbprint + `"]}`,
 		jwk, "[" + jwk + "]", strings.ReplaceAll(jwk, ",", ",\n  ") + "\n" + other, string(fixture.Must(signer.PrivateJWK())),
-		`{"keys":[{"kty":"OKP","crv":"X25519","x":"AA"},{"use":"jwt-svid",` + jwk[1:] + `]}`,
+		`{"keys":[{"kty":"OKP","crv":"X25519","x":"AA"},{"kty":"AKP","pub":"AA"},{"use":"jwt-svid",` + jwk[1:] + `]}`,
 		publicPEM(key), other + "\n" + strings.ReplaceAll(publicPEM(key), "\n", "\r\n  ") + other, string(holder.ChainPEM()), string(holder.KeyPEM()),
 		"laptop", `"laptop"`, "laptop # stolen", keys.EncodeBase64([]byte("laptop")), "did:web:example.com#1", "[odd] #2 # stolen",
 	} {
-		names, err := Parse("list", []byte(list), func(kid string) []*keys.Public {
+		names, _, err := Parse("list", []byte(list), func(kid string) []*keys.Public {
 			if slices.Contains([]string{"laptop", "did:web:example.com#1", "[odd] #2"}, kid) {
 				return []*keys.Public{key}
 			}
@@ -54,7 +54,7 @@ func TestEveryFormNamesItsKey(t *testing.T) {
 func TestAVerifierKeyNamesItsKey(t *testing.T) {
 	t.Parallel()
 	key := fixture.Must(receipts.ParseSigner(fixture.Must(receipts.GenerateKey("log.example")))).Key
-	if names, err := Parse("list", []byte(key.String()), noKeys); err != nil || !slices.Equal(names, []string{key.Public.Thumbprint.String()}) {
+	if names, _, err := Parse("list", []byte(key.String()), noKeys); err != nil || !slices.Equal(names, []string{key.Public.Thumbprint.String()}) {
 		t.Errorf("got %q, %v", names, err)
 	}
 }
@@ -69,11 +69,20 @@ func TestWhatIsNotUnderstoodGivesItsLine(t *testing.T) {
 		good + "\r\n\r\nlaptop": "3", `""`: "1", `"` + good: "1", `"` + good + `" laptop`: "1", keys.ThumbprintURN: "1",
 		"[\n\"" + good + "\",\n\"laptop\"\n]": "3", "[1]": "1", `["` + good + `"`: "1", "[": "1", "{}": "1", `{"kid":"laptop"}`: "1",
 		`{"keys":[{"kty":"OKP","crv":"Ed25519","x":"AA"}]}`: "1", `{"keys":{}}`: "1",
+		`{"kty":"AKP"}`: "1", `{"keys":[{"kty":"EC","crv":"P-521","x5c":[]}]}`: "1", "subject=CN = a\n" + good: "1", good + "\nssh-ed25519 AAAAC3": "2",
 		block + "laptop": "4", unended: "1", unended + block: "1", "\n" + strings.Replace(block, "MC", "M!", 1) + block: "2",
 	} {
-		names, err := Parse("list", []byte(list), noKeys)
+		names, _, err := Parse("list", []byte(list), noKeys)
 		if err == nil || !strings.HasPrefix(err.Error(), "list:"+line+": ") || strings.Contains(err.Error(), "laptop") {
 			t.Errorf("%q gives %q, %v; want a fault on line %s", list, names, err, line)
 		}
+	}
+}
+
+func TestAKeyOfAnUnknownTypeInASetIsNamed(t *testing.T) {
+	t.Parallel()
+	names, skipped, err := Parse("list", []byte(`{"keys":[{"kty":"AKP"},`+string(fixture.Key().Public.JWK())+`]}`), noKeys)
+	if err != nil || len(names) != 1 || len(skipped) != 1 || !strings.Contains(skipped[0], "entry 1") {
+		t.Errorf("got %q, skipped %q, %v", names, skipped, err)
 	}
 }

@@ -1,30 +1,22 @@
 package keys
 
 import (
-	"bytes"
 	"crypto"
-	"crypto/ed25519"
 	"crypto/x509"
-	"encoding/hex"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"strings"
-
-	"github.com/go-jose/go-jose/v4"
-
-	"github.com/capsulelog/capsulelog/verify/jcs"
+	"slices"
 )
 
 // Bundle is the content of a file of public keys.
 type Bundle struct {
 	Keys         []*Public
 	Certificates []*x509.Certificate
-	// Skipped are the JWKs that are not for signing statements.
+	// Skipped are the keys that are not for signing statements, or not supported.
 	Skipped []SkippedKey
 }
 
-// SkippedKey is a JWK that a Bundle leaves out. Its String says which, and why.
+// SkippedKey is something that a Bundle leaves out. Its String says what, and why.
 type SkippedKey struct {
 	Key *Public // nil if its type is not supported
 
@@ -33,35 +25,27 @@ type SkippedKey struct {
 
 func (s SkippedKey) String() string { return s.description }
 
-// ParseBundle reads a JWK, a JWK set, a SPIFFE bundle, PEM public keys and
-// certificates, or an Ed25519 key in hex. One private key anywhere in it refuses
-// the whole bundle, and so does having nothing that can be used.
+// ParseBundle reads a file of public keys and certificates, in any of the forms
+// that the package comment lists. One private key anywhere in it refuses the
+// whole bundle, and so does having nothing that can be used.
 func ParseBundle(data []byte) (*Bundle, error) {
-	data = bytes.TrimSpace(data)
-	b := new(Bundle)
-	var err error
-	if raw, notHex := hex.DecodeString(string(data)); notHex == nil && len(raw) == ed25519.PublicKeySize {
-		err = b.add(NewPublic(ed25519.PublicKey(raw)))
-	} else if bytes.HasPrefix(data, []byte("{")) {
-		err = b.addJWKs(data)
-	} else {
-		err = b.addPEM(data)
+	r := new(reader)
+	if err := r.read(data); err != nil {
+		return &r.Bundle, err
 	}
-	switch {
-	case err != nil, len(b.Keys)+len(b.Certificates) > 0:
-		return b, err
-	case len(b.Skipped) > 0:
-		return b, fmt.Errorf("no key for signatures found: skipped %v", b.Skipped)
+	if len(r.Keys)+len(r.Certificates) == 0 {
+		return &r.Bundle, r.lacks("public key")
 	}
-	return b, errors.New("no public key found: want a JWK, a JWK set, PEM, or 64 hex digits")
+	return &r.Bundle, nil
 }
 
 // ParsePublic reads a file that holds exactly one public key or certificate.
 func ParsePublic(data []byte) (*Public, error) {
 	b, err := ParseBundle(data)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
+	switch {
 	case len(b.Keys)+len(b.Certificates) > 1, len(b.Certificates) > 0 && len(b.Skipped) > 0:
 		return nil, errors.New("holds several keys, want one")
 	case len(b.Keys) == 1:
@@ -70,98 +54,76 @@ func ParsePublic(data []byte) (*Public, error) {
 	return NewPublic(b.Certificates[0].PublicKey)
 }
 
-func (b *Bundle) add(key *Public, err error) error {
-	b.Keys = append(b.Keys, key)
-	return err
-}
-
-func (b *Bundle) addJWKs(data []byte) error {
-	doc, err := jcs.Parse(data)
+// ParsePublicHalf is ParsePublic that also takes a private key's file.
+func ParsePublicHalf(data []byte) (*Public, error) {
+	key, err := ParsePublic(data)
+	if !errors.Is(err, ErrPrivateMember) {
+		return key, err
+	}
+	signer, err := ParseSigner(data)
 	if err != nil {
-		return b.add(ParseJWK(data)) // for its error, which quotes no secret
+		return nil, err
 	}
-	if doc.Get("keys") == nil {
-		return b.addJWK(doc, "the key", false)
-	}
-	if _, err := FromJWK(doc); errors.Is(err, ErrPrivateMember) {
-		return err
-	}
-	isSPIFFE := isSPIFFEBundle(doc)
-	for i, jwk := range doc.Get("keys").Elements() {
-		name := fmt.Sprintf("key %d", i+1)
-		if err := b.addJWK(&jwk, name, isSPIFFE); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return nil
+	return signer.Public, nil
 }
 
-func (b *Bundle) addJWK(jwk *jcs.Value, name string, inSPIFFEBundle bool) error {
-	key, err := FromJWK(jwk)
-	if errors.Is(err, ErrPrivateMember) {
-		return err
+// ParseAll returns every key in a file, to distrust it: public, private or in a
+// certificate, and whatever its use. It skips only what can sign no statement.
+func ParseAll(data []byte) (*Bundle, error) {
+	r, err := readWithSecrets(data)
+	if err != nil {
+		return nil, err
 	}
-	use := jwk.Get("use").Str()
-	if use == "x509-svid" {
-		root, err := spiffeRoot(jwk)
-		if err != nil {
-			return err
-		}
-		b.Certificates = append(b.Certificates, root)
-		return nil
-	}
-	unfit := CheckUse(jwk)
-	if inSPIFFEBundle {
-		unfit = fmt.Errorf("its use is %.40q, and only a SPIFFE bundle's x509-svid roots are trusted", use)
-	}
-	if unfit == nil {
-		return b.add(key, err)
-	}
-	if kid := jwk.Get("kid").Str(); kid != "" {
-		name += fmt.Sprintf(" (kid %.80q)", kid)
-	}
-	b.Skipped = append(b.Skipped, SkippedKey{key, fmt.Sprintf("%s: %v", name, unfit)})
-	return nil
-}
-
-func (b *Bundle) addPEM(data []byte) error {
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		switch {
-		case strings.Contains(block.Type, "PRIVATE"):
-			return fmt.Errorf("the PEM file %w; use its public half", ErrPrivateMember)
-		case block.Type == "CERTIFICATE":
-			certificate, err := x509.ParseCertificate(block.Bytes)
-			if err != nil {
-				return err
-			}
-			b.Certificates = append(b.Certificates, certificate)
-		default:
-			key, err := x509.ParsePKIXPublicKey(block.Bytes)
-			if err != nil {
-				return fmt.Errorf("PEM block %.40q: %w", block.Type, err)
-			}
-			if err := b.add(NewPublic(key)); err != nil {
-				return err
-			}
+	all := &Bundle{Keys: r.Keys}
+	for _, skipped := range r.Skipped {
+		if skipped.Key == nil {
+			all.Skipped = append(all.Skipped, skipped)
+		} else {
+			all.Keys = append(all.Keys, skipped.Key)
 		}
 	}
-	return nil
+	var others []crypto.PublicKey
+	for _, secret := range r.secrets {
+		others = append(others, secret.Public())
+	}
+	for _, certificate := range r.Certificates {
+		others = append(others, certificate.PublicKey)
+	}
+	for _, other := range others {
+		key, err := NewPublic(other)
+		if err != nil { // not skipped, since a CA with such a key can still vouch for others
+			return nil, err
+		}
+		all.Keys = append(all.Keys, key)
+	}
+	if len(all.Keys) == 0 {
+		return nil, r.lacks("key")
+	}
+	return all, nil
 }
 
-// ParseSigner reads a private key as a JWK or as unencrypted PEM. Its errors
-// never quote the secret.
+// ParsePrivate reads a file that holds one private key, which may be of a type
+// that only TLS can use. Its errors never quote the secret.
+func ParsePrivate(data []byte) (crypto.Signer, error) {
+	r, err := readWithSecrets(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(r.secrets) == 0:
+		return nil, r.lacks("private key")
+	case len(r.secrets) > 1:
+		return nil, errors.New("holds several private keys, want one")
+	}
+	return r.secrets[0], nil
+}
+
+// ParseSigner is ParsePrivate for a key that signs statements.
 func ParseSigner(data []byte) (*Signer, error) {
-	if jwk, err := jcs.Parse(data); err == nil {
-		if err := CheckUse(jwk); err != nil {
-			return nil, fmt.Errorf("the key is not for signatures: %w", err)
-		}
+	key, err := ParsePrivate(data)
+	if err != nil {
+		return nil, err
 	}
-	key, err := parsePrivate(bytes.TrimSpace(data))
-	signer, ok := key.(crypto.Signer)
-	if err != nil || !ok {
-		return nil, errors.New("no private key found: want a private JWK or an unencrypted PEM private key")
-	}
-	s, err := NewSigner(signer)
+	s, err := NewSigner(key)
 	if err != nil {
 		return nil, err
 	}
@@ -173,18 +135,44 @@ func ParseSigner(data []byte) (*Signer, error) {
 	return s, nil
 }
 
-func parsePrivate(data []byte) (crypto.PrivateKey, error) {
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		switch block.Type {
-		case "PRIVATE KEY":
-			return x509.ParsePKCS8PrivateKey(block.Bytes)
-		case "EC PRIVATE KEY":
-			return x509.ParseECPrivateKey(block.Bytes)
-		case "RSA PRIVATE KEY":
-			return x509.ParsePKCS1PrivateKey(block.Bytes)
-		}
+// ParseChain reads the certificates of a key, and puts its own first. The file
+// may hold the private key as well.
+func ParseChain(data []byte, key crypto.PublicKey) ([]*x509.Certificate, error) {
+	r, err := readWithSecrets(data)
+	if err != nil {
+		return nil, err
 	}
-	var jwk jose.JSONWebKey
-	err := jwk.UnmarshalJSON(data)
-	return jwk.Key, err
+	chain := slices.Concat(r.Certificates, r.attached)
+	if len(chain) == 0 {
+		return nil, r.lacks("certificate")
+	}
+	leaf := slices.IndexFunc(chain, func(c *x509.Certificate) bool {
+		certified, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+		return ok && certified.Equal(key)
+	})
+	if leaf < 0 {
+		return nil, errors.New("the certificates are not for the signing key")
+	}
+	return slices.Concat(chain[leaf:leaf+1], chain[:leaf], chain[leaf+1:]), nil
+}
+
+// ErrUnknownForm reports a file in which nothing looks like a key.
+var ErrUnknownForm = errors.New("want PEM, DER, a JWK or JWK set, an OpenSSH key, a COSE key, a DID document, or an Ed25519 public key in 64 hex digits")
+
+// lacks says what a file holds in place of what was wanted.
+func (r *reader) lacks(wanted string) error {
+	var instead string
+	switch {
+	case len(r.secrets) > 0:
+		instead = "it holds a private key"
+	case len(r.Certificates) > 0:
+		instead = "it holds a certificate"
+	case len(r.Keys) > 0:
+		instead = "it holds a public key"
+	case len(r.Skipped) > 0:
+		instead = fmt.Sprint("skipped ", r.Skipped)
+	default:
+		return fmt.Errorf("no %s found: %w", wanted, ErrUnknownForm)
+	}
+	return fmt.Errorf("no %s found: %s", wanted, instead)
 }

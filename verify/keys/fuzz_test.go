@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"github.com/go-jose/go-jose/v4"
+	"github.com/veraison/go-cose"
+	"golang.org/x/crypto/ssh"
 
 	"github.com/capsulelog/capsulelog/internal/fixture"
 	"github.com/capsulelog/capsulelog/verify/keys"
@@ -34,6 +36,12 @@ func FuzzKeys(f *testing.F) {
 		f.Add([]byte(`{"keys":[` + string(signer.Public.JWK()) + `]}`))
 		f.Add(fixture.Must(signer.PrivateJWK()))
 		f.Add(publicPEM(key.Public()))
+		f.Add(fixture.Must(x509.MarshalPKIXPublicKey(key.Public())))
+		f.Add(fixture.Must(x509.MarshalPKCS8PrivateKey(key)))
+		f.Add(ssh.MarshalAuthorizedKey(fixture.Must(ssh.NewPublicKey(key.Public()))))
+		f.Add(pem.EncodeToMemory(fixture.Must(ssh.MarshalPrivateKey(key, ""))))
+		f.Add(fixture.Must(fixture.Must(cose.NewKeyFromPublic(key.Public())).MarshalCBOR()))
+		f.Add([]byte(`{"id":"did:web:a","verificationMethod":[{"id":"#1","publicKeyJwk":` + string(signer.Public.JWK()) + `}]}`))
 		f.Add(privatePEM(key))
 		f.Add([]byte(signer.Public.Thumbprint.String()))
 	}

@@ -103,7 +103,7 @@ func decodeKey(jwk *jcs.Value) (_ crypto.PublicKey, err error) {
 		}
 		return &rsa.PublicKey{N: new(big.Int).SetBytes(n), E: int(new(big.Int).SetBytes(e).Int64())}, nil
 	}
-	return nil, fmt.Errorf("unsupported JWK: kty %.20q, crv %.20q", kty, crv)
+	return nil, unsupported(fmt.Sprintf("(kty %.20q, crv %.20q)", kty, crv))
 }
 
 // JWK returns the key's required members in canonical form.

@@ -1,13 +1,19 @@
 // Package keys reads signing and verification keys, and refuses the ones that
 // would weaken a check: small-order Ed25519 points, short RSA moduli, and
 // public JWKs that carry private members.
+//
+// A key file may be PEM or DER as openssl writes them, OpenSSH's private or
+// public form, a JWK or JWK set, a SPIFFE bundle, SPIRE's JSON, a COSE key or
+// key set, a DID document, or an Ed25519 public key in hex.
 package keys
 
 import (
 	"crypto"
+	"crypto/ecdh"
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"crypto/elliptic"
+	"crypto/mldsa"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha256"
@@ -19,26 +25,15 @@ import (
 	"github.com/veraison/go-cose"
 )
 
-// Algorithm is a COSE signature algorithm. Each key has exactly one.
-type Algorithm = cose.Algorithm
-
-// The supported algorithms.
-const (
-	EdDSA = cose.AlgorithmEdDSA
-	ES256 = cose.AlgorithmES256
-	ES384 = cose.AlgorithmES384
-	PS256 = cose.AlgorithmPS256
-)
-
 // ThumbprintURN and a thumbprint make the iss of a signer that gives no name.
 const ThumbprintURN = "urn:ietf:params:oauth:jwk-thumbprint:sha-256:"
 
 // Public is a verification key that has passed the package's checks.
 type Public struct {
 	Key        crypto.PublicKey
-	Algorithm  Algorithm
-	Thumbprint Digest // RFC 7638
-	ID         string // the JWK's kid, if it had one
+	Algorithm  Algorithm // the one that it signs with
+	Thumbprint Digest    // RFC 7638
+	ID         string    // the JWK's kid, if it had one
 
 	jwk      string // the required members, canonical
 	verifier cose.Verifier
@@ -61,25 +56,45 @@ func NewPublic(key crypto.PublicKey) (_ *Public, err error) {
 	case *ecdsa.PublicKey:
 		p.Algorithm = map[elliptic.Curve]Algorithm{elliptic.P256(): ES256, elliptic.P384(): ES384}[key.Curve]
 		point, err := key.Bytes()
-		if err != nil || p.Algorithm == 0 {
+		if p.Algorithm == 0 {
+			return nil, unsupported(key.Params().Name)
+		}
+		if err != nil {
 			return nil, errors.New("an EC key must be a point on P-256 or P-384")
 		}
 		x, y := point[1:1+len(point)/2], point[1+len(point)/2:]
 		p.jwk = fmt.Sprintf(`{"crv":%q,"kty":"EC","x":%q,"y":%q}`, key.Params().Name, EncodeBase64(x), EncodeBase64(y))
 	case *rsa.PublicKey:
 		if bits := key.N.BitLen(); bits < 2048 || bits > 8192 {
-			return nil, fmt.Errorf("the RSA key has %d bits, want 2048 to 8192", bits)
+			return nil, unsupported(fmt.Sprintf("RSA of %d bits", bits))
 		} else if key.E < 3 || key.E%2 == 0 {
 			return nil, errors.New("the RSA key's exponent must be odd and at least 3")
 		}
 		exponent := big.NewInt(int64(key.E)).Bytes()
 		p.Algorithm, p.jwk = PS256, fmt.Sprintf(`{"e":%q,"kty":"RSA","n":%q}`, EncodeBase64(exponent), EncodeBase64(key.N.Bytes()))
 	default:
-		return nil, fmt.Errorf("unsupported key type %T", key)
+		return nil, unsupportedType(key)
 	}
 	p.Thumbprint = sha256.Sum256([]byte(p.jwk))
 	p.verifier, err = cose.NewVerifier(p.Algorithm, key)
 	return p, err
+}
+
+// ErrUnsupported reports a key of a type or size that signs no statement.
+var ErrUnsupported = errors.New("unsupported key type")
+
+func unsupported(keyType string) error {
+	return fmt.Errorf("%w %s: want Ed25519, P-256 or P-384, or RSA of 2048 to 8192 bits", ErrUnsupported, keyType)
+}
+
+func unsupportedType(key crypto.PublicKey) error {
+	switch key.(type) {
+	case *ecdh.PublicKey, *ecdh.PrivateKey:
+		return unsupported("X25519")
+	case *mldsa.PublicKey:
+		return unsupported("ML-DSA")
+	}
+	return unsupported("(DSA, Ed448, or RSA-PSS in a certificate)")
 }
 
 // Verify reports whether signature, in COSE and JOSE form, is this key's over message.

@@ -13,6 +13,8 @@ import (
 	"github.com/capsulelog/capsulelog/verify/jcs"
 )
 
+var errNoSigningOperation = errors.New(`its key_ops has neither "sign" nor "verify"`)
+
 // CheckUse returns an error if a JWK says that it is not for signatures. It is
 // for the keys that a user chooses to trust. FromJWK does not call it, because
 // what a log has admitted must stay admissible.
@@ -22,7 +24,7 @@ func CheckUse(jwk *jcs.Value) error {
 	}
 	isSigning := func(operation jcs.Value) bool { return operation.Str() == "sign" || operation.Str() == "verify" }
 	if operations := jwk.Get("key_ops"); operations.IsSet() && !slices.ContainsFunc(operations.Elements(), isSigning) {
-		return errors.New(`its key_ops has neither "sign" nor "verify"`)
+		return errNoSigningOperation
 	}
 	return nil
 }
@@ -43,12 +45,8 @@ func spiffeRoot(jwk *jcs.Value) (*x509.Certificate, error) {
 	}
 	// The format does not name its trust domain.
 	bundle, err := spiffebundle.Parse(spiffeid.TrustDomain{}, fmt.Appendf(nil, `{"keys":[%s]}`, entry))
-	if err != nil {
-		return nil, err
+	if err != nil || len(bundle.X509Authorities()) != 1 || !bundle.X509Authorities()[0].IsCA {
+		return nil, errors.New("an x509-svid entry must hold one CA certificate, and that certificate's key")
 	}
-	roots := bundle.X509Authorities()
-	if len(roots) != 1 || !roots[0].IsCA {
-		return nil, errors.New("an x509-svid entry must hold one CA certificate")
-	}
-	return roots[0], nil
+	return bundle.X509Authorities()[0], nil
 }

@@ -106,8 +106,8 @@ func (s *Statement) parseCollateral(m strictcbor.Map) error {
 func (s *Statement) CheckHeader() error {
 	fail := func(code, detail string) error { return finding.Errorf(finding.Format, code, "%s", detail) }
 	switch {
-	case s.Algorithm != keys.EdDSA && s.Algorithm != keys.ES256 && s.Algorithm != keys.ES384 && s.Algorithm != keys.PS256:
-		return fail("algorithm_unsupported", fmt.Sprintf("alg %d is none of EdDSA, ES256, ES384 and PS256", s.Algorithm))
+	case keys.BaseAlgorithm(s.Algorithm) == 0:
+		return fail("algorithm_unsupported", fmt.Sprintf("alg %d is none of EdDSA, Ed25519, ES256, ESP256, ES384, ESP384, PS256, PS384 and PS512", s.Algorithm))
 	case !s.hasClaims && s.ContentType == TypeCapsuleID:
 		return fail("bare_envelope", "this is a bare Producer Envelope, with no CWT claims; send a registration statement with the capsule as collateral")
 	case s.Issuer == "" || s.Subject == "":

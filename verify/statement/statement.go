@@ -96,9 +96,10 @@ func (s *Statement) ContentID() receipts.Hash {
 
 // Verify checks the signature under key.
 func (s *Statement) Verify(key *keys.Public) error {
-	if s.Algorithm != key.Algorithm {
-		return finding.Errorf(finding.Signature, "algorithm_mismatch", "the statement names %v but its key is for %v", s.Algorithm, key.Algorithm)
-	} else if !key.Verify(sign1.ToBeSigned(s.message.Protected, s.message.Payload), s.message.Signature) {
+	if !key.Fits(s.Algorithm) {
+		return finding.Errorf(finding.Signature, "algorithm_mismatch", "the statement names %s but its key is for %v", keys.AlgorithmName(s.Algorithm), key.Algorithm)
+	}
+	if !key.VerifyAs(s.Algorithm, sign1.ToBeSigned(s.message.Protected, s.message.Payload), s.message.Signature) {
 		return finding.Errorf(finding.Signature, "signature_invalid", "the signature does not verify under key %v", key.Thumbprint)
 	}
 	return nil
