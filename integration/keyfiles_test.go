@@ -64,7 +64,8 @@ func TestLogKeyInThePublishedForms(t *testing.T) {
 	s.agent()
 	s.typed(0, "register --key agent.jwk --out out "+s.ledger("a.jsonl", capsules("a", 1)...))
 	for name, route := range map[string]string{"keys.cbor": "/.well-known/scitt-keys", "authority.json": "/anchor/authority-pubkey"} {
-		response := fixture.Must(http.DefaultClient.Do(fixture.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+route, http.NoBody))))
+		response, err := http.DefaultClient.Do(fixture.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+route, http.NoBody)))
+		fixture.Check(t, err)
 		s.write(name, fixture.Must(io.ReadAll(response.Body)))
 		fixture.Check(t, response.Body.Close())
 	}

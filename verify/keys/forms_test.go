@@ -83,9 +83,9 @@ func TestWhatOpenSSLWrites(t *testing.T) {
 			t.Parallel()
 			run, _ := tools(t)
 			run("openssl " + generate + " > k; openssl req -x509 -key k -subj /CN=a -out c")
-			private := append(more.private, "cat k", "cat c k", "openssl pkey -in k -text", "openssl pkey -in k -outform DER",
+			private := append([]string{"cat k", `tr '\n' '\r' < k`, "cat c k", "openssl pkey -in k -text", "openssl pkey -in k -outform DER",
 				"openssl pkcs8 -topk8 -nocrypt -in k -outform DER", `sed 's/^/  /; s/$/\r/' k`,
-				"openssl pkcs12 -export -inkey k -in c -passout pass: | openssl pkcs12 -noenc -passin pass:")
+				"openssl pkcs12 -export -inkey k -in c -passout pass: | openssl pkcs12 -noenc -passin pass:"}, more.private...)
 			public := append([]string{"openssl pkey -in k -pubout", "openssl pkey -in k -pubout -outform DER", "openssl pkey -in k -pubout -text"}, more.public...)
 			if !strings.Contains(generate, "PSS") { // whose certificates crypto/x509 does not read
 				private = append(private, "openssl pkcs12 -export -inkey k -in c -passout pass:")

@@ -30,10 +30,10 @@ func (r *reader) readPEM(text []byte) error {
 	return nil
 }
 
-// plainLines drops indentation, which a key gets when it is copied out of YAML.
+// plainLines ends each line with LF, and drops the indentation of a key that was copied out of YAML.
 func plainLines(text []byte) string {
 	var plain []byte
-	for line := range bytes.Lines(text) {
+	for line := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		plain = append(plain, bytes.TrimSpace(line)...)
 		plain = append(plain, '\n')
 	}
