@@ -107,6 +107,10 @@ func (c *Candidate) Check(inForce *InForce, at time.Time) error {
 
 func (c *Candidate) judge(at time.Time) (err error) {
 	s := c.statement
+	// Rules 1 know only the one algorithm that each key signs with.
+	if !c.underRules2() && s.Algorithm != keys.BaseAlgorithm(s.Algorithm) {
+		return finding.Errorf(finding.Format, "algorithm_unsupported", "alg %d is not admitted under rules 1", s.Algorithm)
+	}
 	var p *policy.Policy
 	if c.policy != nil {
 		p = c.policy.Policy

@@ -51,7 +51,7 @@ func (c auditCommand) Run(ctx context.Context, g *globals) error {
 	} else if c.Interval <= 0 {
 		return errors.New("--interval must be positive")
 	}
-	log, err := g.client(c.Key)
+	log, err := g.namedClient(ctx, c.Key)
 	if err != nil {
 		return err
 	}

@@ -96,7 +96,7 @@ func inspect(ctx context.Context, g *globals, path string, data []byte) error {
 		return inspectMessage(g, path, data, err.Error())
 	}
 	i := inspectedStatement{
-		File: path, ContentType: s.ContentType, Algorithm: s.Algorithm.String(), KeyID: keys.EncodeBase64(s.KeyID),
+		File: path, ContentType: s.ContentType, Algorithm: keys.AlgorithmName(s.Algorithm), KeyID: keys.EncodeBase64(s.KeyID),
 		Issuer: s.Issuer, Subject: s.Subject, Claims: s.CapsuleClaims, Envelopes: len(s.Envelopes), Payload: s.Payload, Content: asJSON(s.Body()),
 	}
 	if i.EntryID, i.OtherEntryID, err = entryIDs(ctx, g, s); err != nil {
@@ -187,7 +187,7 @@ func inspectReceipt(data []byte) inspectedReceipt {
 	if err != nil {
 		return inspectedReceipt{Unreadable: err.Error()}
 	}
-	i := inspectedReceipt{"", r.Algorithm.String(), keys.EncodeBase64(r.KeyID), r.Issuer, r.Subject, r.IssuedAt, r.PreviousSize, nil, string(r.Checkpoint)}
+	i := inspectedReceipt{"", keys.AlgorithmName(r.Algorithm), keys.EncodeBase64(r.KeyID), r.Issuer, r.Subject, r.IssuedAt, r.PreviousSize, nil, string(r.Checkpoint)}
 	inHex := func(path [][]byte) (nodes []string) {
 		for _, node := range path {
 			nodes = append(nodes, hex.EncodeToString(node))

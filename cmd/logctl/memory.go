@@ -136,7 +136,7 @@ func (c memoryRegisterCommand) Run(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
-	log, err := g.client(c.Key)
+	log, err := g.namedClient(ctx, c.Key)
 	if err != nil {
 		return err
 	}
@@ -190,7 +190,7 @@ func (c memoryFetchCommand) Run(ctx context.Context, g *globals) error {
 	if c.Domain == "" && c.Root == (keys.Digest{}) {
 		return errors.New("give --domain or --root")
 	}
-	log, err := g.client(c.Key)
+	log, err := g.namedClient(ctx, c.Key)
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func (anyCosignature) Satisfied(checkpoint []byte) bool {
 }
 
 func (c receiptCommand) Run(ctx context.Context, g *globals) error {
-	log, err := g.client(c.Key)
+	log, err := g.namedClient(ctx, c.Key)
 	if err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (c searchCommand) parameters() url.Values {
 }
 
 func (c searchCommand) Run(ctx context.Context, g *globals) error {
-	log, err := g.client(c.Key)
+	log, err := g.namedClient(ctx, c.Key)
 	if err != nil {
 		return err
 	}

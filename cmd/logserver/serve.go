@@ -31,8 +31,8 @@ type serveCommand struct {
 	Listen        string `default:"127.0.0.1:8080" placeholder:"ADDRESS" help:"Address to listen on (default: ${default})."`
 	ReadOnly      bool   `help:"Serve receipts, tiles and searches without the private key."`
 	WitnessPolicy string `placeholder:"FILE" help:"Witnesses that must cosign a head before /checkpoint serves it."`
-	TLSCert       string `name:"tls-cert" and:"tls" placeholder:"FILE" help:"Serve HTTPS with this PEM certificate chain."`
-	TLSKey        string `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's PEM private key."`
+	TLSCert       string `name:"tls-cert" and:"tls" placeholder:"FILE" help:"Serve HTTPS with this certificate chain."`
+	TLSKey        string `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's private key."`
 }
 
 func (c *serveCommand) Run(ctx context.Context, folder datadir.Folder) (err error) {
@@ -44,9 +44,9 @@ func (c *serveCommand) Run(ctx context.Context, folder datadir.Folder) (err erro
 	}
 	scheme, tlsConfig := "http", (*tls.Config)(nil)
 	if c.TLSCert != "" {
-		certificate, err := tls.LoadX509KeyPair(c.TLSCert, c.TLSKey)
+		certificate, err := loadCertificate(c.TLSCert, c.TLSKey)
 		if err != nil {
-			return fmt.Errorf("TLS certificate: %w", err)
+			return err
 		}
 		scheme, tlsConfig = "https", &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}

@@ -66,7 +66,7 @@ func (f Folder) Writer() (log.Config, error) {
 }
 
 func (f Folder) withKey(path string) (log.Config, error) {
-	signer, err := files.Parse(path, receipts.ParseSigner)
+	signer, err := files.Parse(path, f.parseSigner)
 	if err != nil {
 		return log.Config{}, err
 	} else if f.Origin != "" && f.Origin != signer.Key.Origin {
@@ -75,6 +75,18 @@ func (f Folder) withKey(path string) (log.Config, error) {
 	config := f.Config
 	config.Database, config.GuardFile, config.Key, config.Signer = f.Source(), f.Path(Guard), signer.Key, signer
 	return config, os.MkdirAll(f.Dir, 0o700)
+}
+
+// parseSigner takes the origin from the verifier key, unless the file is a log.key.
+func (f Folder) parseSigner(data []byte) (*receipts.Signer, error) {
+	if receipts.IsSignerFile(data) {
+		return receipts.ParseSigner(data)
+	}
+	key, err := f.PublicKey()
+	if err != nil || key.Origin == "" {
+		return nil, errors.New("not a log's private key as log.key holds it; one in another form takes the log's log.vkey too, for the origin")
+	}
+	return key.ParseSigner(data)
 }
 
 func (f Folder) keyWithoutDatabase() error {
