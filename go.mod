@@ -25,7 +25,6 @@ require (
 	github.com/veraison/go-cose v1.3.0
 	golang.org/x/crypto v0.62.0
 	golang.org/x/mod v0.44.0
-	golang.org/x/net v0.65.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/term v0.49.0
 	golang.org/x/text v0.45.0
