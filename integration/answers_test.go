@@ -100,6 +100,7 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 		{relay, pay("impersonated", standing, now), forbidden},
 		{relay, pay("countersigned", standing, now), permitted},
 		{agent, pay("countersigned", standing, now), permitted},
+		{relay, pay("once", once, now).With("epoch_id", "again"), forbidden},
 		{agent, pay("once", once, now), permitted},
 		{agent, pay("once", once, now).With("epoch_id", "again"), forbidden},
 		{agent, pay("once", extended, now), forbidden},
@@ -125,8 +126,8 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 	const everything = "verify --trust policy.cose --chain-from-log --key agent.jwk out"
 	s.typed(1, everything+" --html all.html").says("9 checked: 4 anchored, 0 with no failure but not anchored, 5 failed")
 	whole := string(s.read("all.html"))
-	if !strings.Contains(whole, "5 of 9 failed") || strings.Count(whole, "<h2>Signers") != 1 {
-		t.Error("the report does not show each capsule once, with the signers of the one that has two")
+	if !strings.Contains(whole, "5 of 9 failed") || strings.Count(whole, "<h2>Signers") != 2 {
+		t.Error("the report does not show each capsule once, with the signers of those that have two")
 	}
 	type line struct {
 		report
@@ -136,7 +137,7 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 	for i, step := range steps {
 		page := s.page("/ui/entries/" + ids[i])
 		shown := answersIn(page)
-		if shown[0] != step.may || strings.Contains(page, "<h2>Signers") != (step.doc["action_id"] == "countersigned") {
+		if shown[0] != step.may || strings.Contains(page, "<h2>Signers") != (step.doc["action_id"] == "countersigned" || step.doc["epoch_id"] == "again") {
 			t.Errorf("%s: the page says %q, want %q, and its signers only if it has two", step.doc["action_id"], shown[0], step.may)
 		}
 		inFolder := lines[slices.IndexFunc(lines, func(l line) bool { return l.EntryID == ids[i] })]
@@ -163,8 +164,8 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 
 	marks := []string{"signed by", "logged late", "postdated", "1 more signer"}
 	listed := s.typed(0, "search --key agent.jwk --kind capsule --out hits").says(marks...)
-	if rows := strings.Count(listed.stdout, "\n") - 1; rows != 9 || len(fixture.Must(os.ReadDir(s.path("hits")))) != 10 {
-		t.Errorf("the search has %d rows, want 9, and its folder must have all 10 statements", rows)
+	if rows := strings.Count(listed.stdout, "\n") - 1; rows != 9 || len(fixture.Must(os.ReadDir(s.path("hits")))) != 11 {
+		t.Errorf("the search has %d rows, want 9, and its folder must have all 11 statements", rows)
 	}
 	for _, list := range []string{"/ui/search?kind=capsule", "/ui/agent"} {
 		page := outcome{t: t, stdout: s.page(list)}
@@ -174,8 +175,8 @@ func TestCommandLineExplorerAndReportAgree(t *testing.T) {
 	}
 
 	// A pipe can be read only once, though its capsule is looked at twice.
-	piped := s.shell.command("logctl", "verify", "--trust", "policy.cose", "--chain", "chains/once.json", "-", "out/"+steps[4].doc.ID()+".cose")
-	piped.Stdin = bytes.NewReader(s.read("out/" + steps[5].doc.ID() + ".cose"))
+	piped := s.shell.command("logctl", "verify", "--trust", "policy.cose", "--chain", "chains/once.json", "--chain", "chains/extended.json", "-", "out/"+steps[5].doc.ID()+".cose")
+	piped.Stdin = bytes.NewReader(s.read("out/" + steps[7].doc.ID() + ".cose"))
 	s.try(piped).says("FAILED  (standard input)", "authority_reused")
 
 	s.write("edited.cose", bytes.Replace(s.read("out/"+steps[0].doc.ID()+".cose"), []byte("spend-limit"), []byte("spend-LIMIT"), 1))

@@ -160,3 +160,20 @@ func TestACertificateIsRevokedByItsFingerprint(t *testing.T) {
 		}
 	}
 }
+
+func TestAPrivateKeyInPlaceOfAPathIsNotPrinted(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	sh.run(0, "logserver", "init")
+	for _, secret := range [][]byte{sh.read("data/log.key"), sh.read("data/admin.jwk"), testca.NewRoot("a").KeyPEM()} {
+		text := strings.TrimSpace(string(secret))
+		for _, o := range []outcome{
+			sh.with("CAPSULELOG_SIGNING_KEY="+text).run(2, "logserver"), sh.run(2, "logserver", "--signing-key", text),
+			sh.with("CAPSULELOG_KEY="+text).logctl(2, "token"), sh.logctl(2, "verify", "--trust="+text, "a.cose"),
+		} {
+			if o.says("give the file's path"); strings.Contains(o.stdout+o.stderr, text[len(text)-45:len(text)-30]) {
+				t.Errorf("the key was printed: %s", o.stderr)
+			}
+		}
+	}
+}

@@ -327,7 +327,7 @@ func TestAnUnnamedDecisionServesOneAction(t *testing.T) {
 	borrowed := f.Add(stranger, remembering(fixture.Capsule("borrowed").With("operator", "globex"), chain))[0]
 	colleagues := f.Add(f.relay, remembering(fixture.Capsule("a colleague's"), chain))[0]
 	first := remembering(fixture.Capsule("pay/1"), chain)
-	confirmation := remembering(fixture.Capsule("pay/2"), chain).With("effect/request_digest", fixture.Digest("request pay/1")).After(first.ID(), "confirms")
+	confirmation := remembering(fixture.Capsule("pay/2"), chain).With("effect", first["effect"]).After(first.ID(), "confirms")
 	logged := f.Add(f.agent, first, confirmation, remembering(fixture.Capsule("pay/1").Stopped("denied"), chain), remembering(fixture.Capsule("pay/3"), chain))
 	for i, r := range f.together(f.withMemory(f.verifier(), chain, f.registerMemory(chain)), append(logged, borrowed, colleagues)...) {
 		if i < 3 {

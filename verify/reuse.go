@@ -29,8 +29,8 @@ const (
 // uses are the capsules that lay claim to one grant or decision.
 type uses struct {
 	claims []claim
-	// first is the claim that counts. Of its confirmations, success is the first
-	// that succeeded, and named the first to name a request. They are worked out on demand.
+	// first is the claim that counts. Of it and its confirmations, success is the first
+	// that succeeded, and named the first confirmation to name a request. They are worked out on demand.
 	first, success, named *claim
 }
 
@@ -81,7 +81,9 @@ func (seen *Seen) earlierUse(use singleUse, s *sighting) *sighting {
 	}
 	if u.first == nil {
 		u.first = earliest(u.claims, func(claim) bool { return true })
-		u.success = earliest(u.claims, func(c claim) bool { return c.succeeded && seen.confirms(c.sighting, u.first.sighting) })
+		u.success = earliest(u.claims, func(c claim) bool {
+			return c.succeeded && (c.id == u.first.id || seen.confirms(c.sighting, u.first.sighting))
+		})
 		u.named = earliest(u.claims, func(c claim) bool { return c.request != receipts.Hash{} && seen.confirms(c.sighting, u.first.sighting) })
 	}
 	switch {

@@ -72,6 +72,17 @@ func TestConfirmationsNameOneRequest(t *testing.T) {
 	want(t, "another request", reports[2], finding.PB1, verify.Failed, "authority_reused")
 }
 
+func TestADispatchThatSucceededDoesNotSucceedAgain(t *testing.T) {
+	f := newFirm(t)
+	ref := f.grant("pay")
+	first := payment("pay", ref)
+	same := payment("pay", ref).After(first.ID(), "confirms")
+	again := payment("pay", ref).After(first.ID(), "confirms").With("effect/response_digest", fixture.Digest("again"))
+	reports := f.together(f.verifier(), f.Add(f.agent, first, again, same)...)
+	want(t, "another response", reports[1], finding.PB1, verify.Failed, "authority_reused")
+	want(t, "the same response", reports[2], finding.PB1, verify.Passed, "")
+}
+
 func TestACapsuleIsDatedByAnyOfItsStatements(t *testing.T) {
 	f := newFirm(t)
 	tomorrow := f.now.AddDate(0, 0, 1)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ type policyEnrollCommand struct {
 	adminFlag
 	Role       string `repeat:"no" default:"issuer" enum:"issuer,auditor,admin,delegation-root,delegate" help:"issuer, auditor, admin, delegation-root or delegate."`
 	Key        string `xor:"who" required:"" placeholder:"FILE" help:"A public key: JWK, PEM, DER, OpenSSH, or an SDK's key as it stores or prints it."`
-	X509Root   string `xor:"who" required:"" name:"x509-root" placeholder:"FILE" help:"Or a root certificate, whose leaves may sign under their own names."`
+	X509Root   string `xor:"who" required:"" name:"x509-root" env:"CAPSULELOG_X509_ROOT" placeholder:"FILE" help:"Or a root certificate, whose leaves may sign under their own names."`
 	SPIFFERoot string `xor:"who" required:"" name:"spiffe-root" placeholder:"FILE" help:"Or the bundle of a SPIFFE trust domain, as PEM or JSON."`
 
 	Operator []string `empty:"ok" sep:"none" help:"An operator to write for, audit or be a root for. '*' is all; '' is the SDK's default."`
@@ -71,6 +72,8 @@ func (c policyEnrollCommand) Run(ctx context.Context, g *globals) (err error) {
 	if c.Key == "" {
 		if roots, err = readBundle(who); err == nil && len(roots.Certificates) == 0 {
 			err = fmt.Errorf("%s holds no certificate", who)
+		} else if err == nil && slices.ContainsFunc(roots.Certificates, func(c *x509.Certificate) bool { return !c.IsCA }) {
+			err = fmt.Errorf("%s holds a certificate that is not a CA's; give the roots alone", who)
 		}
 	} else if _, isHex := keys.ParseHex64(c.Key); isHex && !files.Exists(c.Key) {
 		grant.Key, err = keys.ParsePublic([]byte(c.Key))

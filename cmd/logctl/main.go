@@ -59,6 +59,10 @@ func main() {
 	if len(arguments) == 0 {
 		arguments = []string{"--help"}
 	}
+	if err := flagcheck.NoSecrets(arguments, os.Environ()); err != nil {
+		warn("%v", err)
+		os.Exit(2)
+	}
 	command, err := parser.Parse(arguments)
 	if refused, ok := errors.AsType[*kong.ParseError](err); ok {
 		command = refused.Context

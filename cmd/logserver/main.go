@@ -48,7 +48,11 @@ func main() {
 		kong.Description("A transparency log for what AI agents did.\n\nExamples:\n\n"+
 			"  logserver\n  logserver --data /var/lib/capsulelog --listen :443 --tls-cert cert.pem --tls-key key.pem\n"+
 			"  logserver backup log-backup.db"))
-	command, err := parser.Parse(os.Args[1:])
+	var command *kong.Context
+	err := flagcheck.NoSecrets(os.Args[1:], os.Environ())
+	if err == nil {
+		command, err = parser.Parse(os.Args[1:])
+	}
 	if err == nil {
 		err = flagcheck.Check(command)
 	}

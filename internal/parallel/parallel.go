@@ -59,7 +59,7 @@ func Pipe[T any](ctx context.Context, produce func(ctx context.Context, send fun
 		if err := consume(v); err != nil {
 			cancel()
 			close(stopped)
-			_ = <-produced
+			<-produced //nolint:errcheck // it was stopped by the error that is returned
 			return err
 		}
 	}

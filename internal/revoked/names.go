@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/capsulelog/capsulelog/receipts"
@@ -18,6 +19,9 @@ var (
 	errInvalidJSON = errors.New("the JSON from here on is not valid")
 )
 
+// fingerprintLabel is what openssl x509 -fingerprint -sha256 prints before the digits.
+var fingerprintLabel = regexp.MustCompile(`(?i)^sha256 fingerprint=`)
+
 func (p *parser) addKey(key *keys.Public) { p.names = append(p.names, key.Thumbprint.String()) }
 
 // addName revokes every reading of a name, and reports whether it has any.
@@ -25,7 +29,7 @@ func (p *parser) addName(name string) bool {
 	before := len(p.names)
 	p.addKeyID(name)
 	encoded := strings.TrimPrefix(name, keys.ThumbprintURN)
-	if raw, err := hex.DecodeString(encoded); err == nil {
+	if raw, err := hex.DecodeString(strings.ReplaceAll(fingerprintLabel.ReplaceAllString(encoded, ""), ":", "")); err == nil {
 		p.addBytes(raw)
 	}
 	for _, encoding := range []*base64.Encoding{base64.RawURLEncoding, base64.RawStdEncoding} {

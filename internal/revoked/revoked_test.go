@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/pem"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -32,6 +33,7 @@ func TestEveryFormNamesItsKey(t *testing.T) {
 		thumbprint, thumbprint + "=", `"` + thumbprint + `",`, "'" + thumbprint + "'", "\t" + thumbprint + "  # stolen # twice",
 		"# stolen\r\n\r\n" + other + "\r" + thumbprint, other + "\n\uFEFF" + thumbprint,
 		keys.ThumbprintURN + thumbprint, base64.StdEncoding.EncodeToString(key.Thumbprint[:]),
+		"sha256 Fingerprint=" + strings.ReplaceAll(fmt.Sprintf("% X", key.Thumbprint[:]), " ", ":"),
 		hex.EncodeToString(key.Thumbprint[:]), strings.ToUpper(hex.EncodeToString(raw)), keys.EncodeBase64(raw),
 		`["` + other + `", "` + thumbprint + `"]`, "[\n  \"" + thumbprint + "\"\n] # all", "[]\n" + thumbprint, `{"rules":1,"revoked":["` + thumbprint + `"]}`,
 		jwk, "[" + jwk + "]", strings.ReplaceAll(jwk, ",", ",\n  ") + "\n" + other, string(fixture.Must(signer.PrivateJWK())),

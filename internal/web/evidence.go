@@ -188,7 +188,7 @@ func (d *dossier) addOtherCapsules(ctx context.Context, self wire.Hit, chain *de
 	related := slices.Clone(statements)
 	if chain != nil && chain.ActionHop() >= 0 {
 		var earlier []wire.Hit
-		if earlier, seen.Partial, err = d.earlierInAction(ctx, statements[0]); err != nil {
+		if earlier, seen.Partial, err = d.earlierInAction(ctx, statements[len(statements)-1]); err != nil {
 			return err
 		}
 		related = append(related, earlier...)
@@ -239,7 +239,8 @@ func (d *dossier) statementsOf(ctx context.Context, hit wire.Hit) ([]wire.Hit, e
 }
 
 // earlierInAction returns the statements of the capsules that share an action id
-// with one and came before it, and whether there are more.
+// with one and came before its last statement, and whether there are more. Any
+// of its statements may be the holder's, which gives it its place.
 func (d *dossier) earlierInAction(ctx context.Context, self wire.Hit) (earlier []wire.Hit, partial bool, err error) {
 	found, err := d.lookUp(ctx, url.Values{"action_id": {self.ActionID}, "kind": {verify.KindCapsule}, "limit": {maxRelated}})
 	if err != nil {
@@ -251,7 +252,7 @@ func (d *dossier) earlierInAction(ctx context.Context, self wire.Hit) (earlier [
 			return earlier, false, nil
 		}
 		// Only these can have used the authority, or link a confirmation to its use.
-		if hit.AuthzRef == "" && hit.Parent == "" {
+		if hit.ID == self.ID || hit.AuthzRef == "" && hit.Parent == "" {
 			continue
 		}
 		statements, err := d.statementsOf(ctx, hit)
@@ -266,5 +267,5 @@ func (d *dossier) earlierInAction(ctx context.Context, self wire.Hit) (earlier [
 			break
 		}
 	}
-	return earlier, true, nil
+	return earlier, found.Next != "" || len(earlier) > 2*len(found.Entries)+wire.MaxSigners, nil
 }

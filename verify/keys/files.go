@@ -64,6 +64,10 @@ func ParsePublicHalf(data []byte) (*Public, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A certificate for another key leaves it unclear which is meant.
+	if _, err := ParseChain(data, signer.Public.Key); errors.Is(err, errOtherKey) {
+		return nil, errors.New("holds a private key and another key's certificate, want one key")
+	}
 	return signer.Public, nil
 }
 
@@ -135,6 +139,8 @@ func ParseSigner(data []byte) (*Signer, error) {
 	return s, nil
 }
 
+var errOtherKey = errors.New("the certificates are not for the signing key")
+
 // ParseChain reads the certificates of a key, and puts its own first. The file
 // may hold the private key as well.
 func ParseChain(data []byte, key crypto.PublicKey) ([]*x509.Certificate, error) {
@@ -151,7 +157,7 @@ func ParseChain(data []byte, key crypto.PublicKey) ([]*x509.Certificate, error) 
 		return ok && certified.Equal(key)
 	})
 	if leaf < 0 {
-		return nil, errors.New("the certificates are not for the signing key")
+		return nil, errOtherKey
 	}
 	return slices.Concat(chain[leaf:leaf+1], chain[:leaf], chain[leaf+1:]), nil
 }

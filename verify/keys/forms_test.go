@@ -4,8 +4,10 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
@@ -196,5 +198,28 @@ func TestSPIREsJSON(t *testing.T) {
 	chain, err := keys.ParseChain(fetched, fixture.Must(keys.ParsePrivate(fetched)).Public())
 	if err != nil || !chain[0].Equal(svid.Chain[0]) {
 		t.Errorf("an SVID: %v", err)
+	}
+}
+
+func TestHexDigitsMustBeAPublicKeyThatASeedGives(t *testing.T) {
+	seedsTaken := 0
+	for i := range 160 {
+		seed := sha256.Sum256([]byte{byte(i)})
+		public := ed25519.NewKeyFromSeed(seed[:]).Public().(ed25519.PublicKey)
+		fixture.Must(keys.ParsePublic([]byte(hex.EncodeToString(public))))
+		if _, err := keys.ParsePublic([]byte(hex.EncodeToString(seed[:]))); err == nil {
+			seedsTaken++
+		}
+	}
+	if seedsTaken > 20 {
+		t.Errorf("%d of 160 seeds pass as public keys, where about 10 cannot be told from one", seedsTaken)
+	}
+}
+
+func TestAKeyWithAnotherKeysCertificateIsNotOneKey(t *testing.T) {
+	one, other := testca.NewRoot("one"), testca.NewRoot("other")
+	fixture.Must(keys.ParsePublicHalf(append(one.KeyPEM(), one.ChainPEM()...)))
+	if _, err := keys.ParsePublicHalf(append(one.KeyPEM(), other.ChainPEM()...)); err == nil {
+		t.Error("one of the two keys was picked")
 	}
 }

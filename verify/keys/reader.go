@@ -12,6 +12,8 @@ import (
 	"regexp"
 	"strings"
 
+	"filippo.io/edwards25519"
+
 	"github.com/capsulelog/capsulelog/internal/strictcbor"
 )
 
@@ -40,6 +42,9 @@ func (r *reader) read(data []byte) error {
 	r.part = "the key"
 	text := bytes.TrimSpace(data)
 	if raw, isHex := ParseHex64(strings.ToLower(string(text))); isHex {
+		if !isGenerated(raw) {
+			return errors.New("these 64 hex digits are no Ed25519 public key; if they are a private key's seed, give its public key")
+		}
 		return r.addPublic(ed25519.PublicKey(raw[:]))
 	}
 	for _, form := range unusable {
@@ -68,6 +73,18 @@ func (r *reader) read(data []byte) error {
 		return fmt.Errorf("the key is wrapped in %s; decode it first", encoding)
 	}
 	return nil
+}
+
+// isGenerated reports whether some Ed25519 private key has this public one: it is in
+// the subgroup of prime order. A seed in hex looks the same, but 15 in 16 fail this.
+func isGenerated(raw [32]byte) bool {
+	point, err := new(edwards25519.Point).SetBytes(raw[:])
+	if err != nil {
+		return false
+	}
+	one, _ := edwards25519.NewScalar().SetCanonicalBytes(append([]byte{1}, make([]byte, 31)...)) // which is canonical
+	timesMinusOne := new(edwards25519.Point).ScalarMult(one.Negate(one), point)
+	return timesMinusOne.Equal(point.Negate(point)) == 1
 }
 
 // IsBinary reports whether a key file is DER or CBOR, and so has no lines.
