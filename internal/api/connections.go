@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	maxConnections = 8192
+	// A request that waits for its turn keeps a grown stack too, and this many fit in 512 MB.
+	maxConnections = 5120
 	// connectionBytes is about what a connection takes in buffers and stacks.
 	connectionBytes = 24 << 10
 	// A new connection may replace one that has been stalled or idle for this long.
