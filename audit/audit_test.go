@@ -335,6 +335,7 @@ func TestWatch(t *testing.T) {
 	}
 
 	failing.Store(new(""))
+	watch.StallAfter = time.Minute
 	watch.Report = func(r *audit.Result) error {
 		if fill(l, agent, "a", r.Size+1); r.Size == 8 {
 			failing.Store(new("stale"))
