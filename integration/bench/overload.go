@@ -77,7 +77,7 @@ func (c overloadCommand) flood(address string, clients int, jobs []job, sent fun
 					switch status := conn.exchange(pending[0]); {
 					case status/100 == 2:
 						latencies[i], pending = append(latencies[i], time.Since(start)), pending[1:]
-					case status == 0: // the server closes a connection whose body it did not read
+					case status == 0, status == http.StatusRequestTimeout: // the server has closed the connection
 						conn.Close()
 						conn = dial(address)
 					case status != http.StatusServiceUnavailable:
